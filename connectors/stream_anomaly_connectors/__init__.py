@@ -1,0 +1,1 @@
+"""Sources and sinks. Of the core they know only its data types."""

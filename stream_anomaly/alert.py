@@ -1,0 +1,39 @@
+"""The alert, as sinks and users receive it."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Status = Literal["firing", "resolved"]
+Kind = Literal["anomaly", "no_data"]
+Severity = Literal["warning", "critical"]
+Reason = Literal["recovered", "new_normal", "expired"]
+
+
+class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The start or the end of an incident. Both ids follow from the content, so a repeat has the same ones."""
+
+    id: str
+    incident: str
+    status: Status
+    kind: Kind
+    severity: Severity
+    time: str  # RFC 3339 in UTC, like `started`
+    started: str
+    monitor: str
+    labels: dict[str, str]
+    metric: str
+    detector: str
+    value: float | None
+    expected: float | None
+    lower: float | None
+    upper: float | None
+    score: float | None
+    direction: Literal["up", "down"] | None
+    message: str
+    reason: Reason | None = None
+    contributions: dict[str, float] | None = None
+    row: dict[str, Any] | None = None
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self)

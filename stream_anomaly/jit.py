@@ -1,0 +1,40 @@
+"""Compiles kernels, with a cache on disk that cannot go stale."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_OWN_IMPORT = re.compile(rb"^from stream_anomaly\.([\w.]+) import", re.MULTILINE)
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """A compiled function. Import what it uses from other files as `from stream_anomaly.x import y`."""
+    # Numba checks only the kernel's own file for changes, but it names cache files after the function.
+    function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
+    try:
+        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
+    except RuntimeError:  # no folder is writable
+        return cast(Function, numba.njit(function, **_OPTIONS))
+
+
+def inline(function: Function) -> Function:
+    """A small helper that is compiled into each kernel that calls it."""
+    return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
+
+
+@cache
+def _fingerprint(path: Path) -> str:
+    """A hash of the package's files that this one imports, directly or not."""
+    source = path.read_bytes()
+    imported = (_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in _OWN_IMPORT.findall(source))
+    parts = [file.read_bytes() + _fingerprint(file).encode() for file in imported if file.exists()]
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:8]

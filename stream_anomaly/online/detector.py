@@ -1,0 +1,39 @@
+"""What every online detector is to the engine."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from stream_anomaly.points import Points, State, Verdicts
+from stream_anomaly.settings import Settings
+
+
+class Detector(Settings):
+    """A detector's fields are its parameters. What it has learnt is in plain arrays that the caller owns.
+
+    It judges each point from earlier points of the same series alone, then learns it. The result is the same,
+    bit for bit, however the points are cut into batches and whichever row of the state a series has.
+    """
+
+    name: ClassVar[str]
+    multivariate: ClassVar[bool] = False
+    phrases: ClassVar[tuple[str, ...]] = ("{moved} {value}; about {expected} is usual",)
+    """How an alert puts each view into words, after the series' name. `moved` is "rose to" or "fell to";
+    there are also `value`, `expected`, `lower`, `upper`, `weekday` ("Monday") and `clock` ("14:05")."""
+
+    @property
+    @abstractmethod
+    def limit(self) -> float:
+        """Scores above this are anomalous."""
+
+    @property
+    def longest_season(self) -> int:
+        """In nanoseconds, where a parameter sets it. A silent series is kept for longer than this."""
+        return 0
+
+    @abstractmethod
+    def allocate(self, series: int, columns: int) -> State:
+        """Zeroed arrays with a row for each series. A row of zeros is a series that has seen nothing."""
+
+    @abstractmethod
+    def judge(self, state: State, points: Points, out: Verdicts) -> None:
+        """Fills `out`, which starts blank, and updates rows `points.series` of the state."""

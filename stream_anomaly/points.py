@@ -1,0 +1,41 @@
+"""Points and verdicts, as batches of columns. Kernels take both as they are."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+State = dict[str, NDArray[Any]]
+
+
+class Points(NamedTuple):
+    """Points in runs: run r is `bounds[r]:bounds[r + 1]`, all of series `series[r]`, in time order.
+
+    A series has at most one run, and the runs are in order of series. Times may repeat or leave gaps.
+    """
+
+    series: Ints
+    bounds: Ints
+    time: Ints  # nanoseconds since 1970, UTC
+    local: Ints  # the same moments on the local wall clock, which jumps when the clocks change
+    step: Ints  # the series' regular step as known at this point; 0 while unknown, and for irregular events
+    values: Floats  # points x columns; finite, except that some of several columns may be NaN
+
+
+class Verdicts(NamedTuple):
+    """What a detector made of each point, from earlier points alone. NaN while it is still learning."""
+
+    score: Floats  # higher is stranger; above the detector's threshold is anomalous
+    expected: Floats  # points x columns, like the next three
+    lower: Floats
+    upper: Floats
+    share: Floats  # each column's part of the score; only multivariate detectors fill it
+    view: NDArray[np.uint8]  # which of the detector's `phrases` explains the score
+
+    @classmethod
+    def blank(cls, points: int, columns: int) -> "Verdicts":
+        expected, lower, upper, share = np.full((4, points, columns), np.nan)
+        return cls(np.full(points, np.nan), expected, lower, upper, share, np.zeros(points, np.uint8))

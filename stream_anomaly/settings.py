@@ -1,0 +1,43 @@
+"""The base of everything that users configure: checked early, with errors in one plain line."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from stream_anomaly.durations import parse_duration
+from stream_anomaly.errors import InputError, suggest
+
+Duration = Annotated[int, BeforeValidator(parse_duration)]
+"""Written like `5m`, held as nanoseconds."""
+
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+"""A list of names, or one name alone."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def parse(cls, given: Any) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            cause = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{place}: {cause}" if place else cause) from None
