@@ -11,7 +11,9 @@ from stream_anomaly.errors import InputError, suggest
 Duration = Annotated[int, BeforeValidator(parse_duration)]
 """Written like `5m`, held as nanoseconds."""
 
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+]
 """A list of names, or one name alone."""
 
 
