@@ -1,0 +1,27 @@
+"""Rules that keep a robust scale sensible on constant series, small counts and outages."""
+
+from stream_anomaly.jit import inline
+
+MAD_TO_SIGMA = 1.4826
+_ROUNDING = 1e-12  # a spread this small beside the level is arithmetic, not data
+_FLAT_SHARE = 0.01
+_SMALLEST = 1e-9
+
+
+@inline
+def is_flat(scale: float, level: float) -> bool:
+    return scale <= _ROUNDING * abs(level)
+
+
+@inline
+def floored(scale: float, level: float, whole: bool) -> float:
+    """A scale above 0. Whole numbers can't vary by less than 1; a flat series is given 1% of its level."""
+    if is_flat(scale, level):
+        scale = max(_FLAT_SHARE * abs(level), _SMALLEST)
+    return max(scale, 1.0) if whole else scale
+
+
+@inline
+def is_outage(value: float, lower: float) -> bool:
+    """Whether a busy series is at zero. Such a point is not learnt, so that zero never becomes normal."""
+    return value == 0 and lower > 0

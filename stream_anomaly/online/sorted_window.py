@@ -1,0 +1,58 @@
+"""The exact median and MAD of a sliding window, whose values are kept in ascending order."""
+
+import numpy as np
+
+from stream_anomaly.jit import inline
+from stream_anomaly.points import Floats
+
+# Unsigned indices spare Numba's test for negative ones, which would keep these loops from being vectorised.
+_at = np.uint64
+
+
+@inline
+def rank(ordered: Floats, size: int, value: float) -> int:
+    """How many of the first `size` values are below `value`."""
+    low = 0
+    while size > 1:
+        half = size >> 1
+        low += half * (ordered[_at(low + half - 1)] < value)
+        size -= half
+    return low + int(size == 1 and ordered[_at(low)] < value)
+
+
+@inline
+def replace(ordered: Floats, size: int, hole: int, value: float) -> None:
+    """Drops the value at `hole` and puts `value` in its place in the order. A hole at `size` adds a value."""
+    place = rank(ordered, size, value)
+    if place > hole:
+        place -= 1
+        for i in range(hole, place):
+            ordered[_at(i)] = ordered[_at(i + 1)]
+    else:
+        for i in range(hole, place, -1):
+            ordered[_at(i)] = ordered[_at(i - 1)]
+    ordered[_at(place)] = value
+
+
+@inline
+def median(ordered: Floats, size: int) -> float:
+    return float(0.5 * ordered[_at((size - 1) >> 1)] + 0.5 * ordered[_at(size >> 1)])
+
+
+@inline
+def mad(ordered: Floats, size: int, centre: float, start: int) -> tuple[float, int]:
+    """The median distance from `centre`, and where the nearer half of the values starts.
+
+    That half is a contiguous stretch that barely moves from point to point, so pass its last `start` back in.
+    """
+    half = (size >> 1) + 1
+    while start + half < size and centre - ordered[_at(start)] > ordered[_at(start + half)] - centre:
+        start += 1
+    while start > 0 and centre - ordered[_at(start - 1)] <= ordered[_at(start + half - 1)] - centre:
+        start -= 1
+    end = start + half - 1
+    left, right = abs(ordered[_at(start)] - centre), abs(ordered[_at(end)] - centre)
+    if size & 1:
+        return max(left, right), start
+    inner = max(abs(ordered[_at(start + 1)] - centre), abs(ordered[_at(end - 1)] - centre))
+    return 0.5 * max(left, right) + 0.5 * max(min(left, right), inner if size > 2 else 0.0), start
