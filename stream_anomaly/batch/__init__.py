@@ -1,0 +1,81 @@
+"""Methods that judge a whole table at once. Each is loaded when it is first used.
+
+>>> from stream_anomaly import batch
+>>> batch.iqr([1, 2, 3, 4, 5, 6, 7, 8, 9, 15]).indices
+array([9])
+"""
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from stream_anomaly.batch.parameters import check_parameters
+from stream_anomaly.batch.result import Result
+from stream_anomaly.errors import InputError, suggest
+
+__all__ = ["METHODS", "Method", "Result", "find_method"]
+
+
+class Method(NamedTuple):
+    name: str
+    module: str
+    multivariate: bool = False
+    categories: bool = False
+
+    @property
+    def function(self) -> Callable[..., Result]:
+        function: Callable[..., Result] = __getattr__(self.name)
+        return function
+
+    def check(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Every parameter's value, checked before there are data. Text such as "3" is converted."""
+        return check_parameters(self.function, parameters)
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("zscore", "deviations"),
+        Method("robust_z", "deviations"),
+        Method("hampel", "deviations"),
+        Method("iqr", "fences"),
+        Method("percentile", "fences"),
+        Method("adjusted_boxplot", "fences"),
+        Method("grubbs", "extremes"),
+        Method("dixon", "extremes"),
+        Method("rosner", "esd"),
+        Method("shesd", "seasonal"),
+        Method("mahalanobis", "ellipsoids", multivariate=True),
+        Method("mcd", "ellipsoids", multivariate=True),
+        Method("bagplot", "bag", multivariate=True),
+        Method("knn", "neighbours", multivariate=True),
+        Method("lof", "neighbours", multivariate=True),
+        Method("isolation_forest", "forest", multivariate=True),
+        Method("gower_lof", "gower", multivariate=True, categories=True),
+    )
+}
+
+# No module shares a function's name, or importing it would hide the function.
+_MODULES = {name: method.module for name, method in METHODS.items()} | {
+    "gini": "concentration",
+    "lorenz": "concentration",
+    "medcouple": "skew",
+    "gower_distances": "gower",
+}
+
+
+def find_method(name: str) -> Method:
+    """The method of that name, in which a hyphen may stand for an underscore."""
+    if method := METHODS.get(name.lower().replace("-", "_")):
+        return method
+    raise InputError(f"unknown method {name!r}; {suggest(name, METHODS)}")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"batch has no {name!r}; {suggest(name, _MODULES)}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

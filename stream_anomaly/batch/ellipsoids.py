@@ -1,0 +1,97 @@
+"""Squared Mahalanobis distances, from the sample's covariance or from a robust one."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field
+from scipy.special import chdtri
+
+from stream_anomaly.batch.band import mean_and_sd
+from stream_anomaly.batch.inputs import Table, require_rows
+from stream_anomaly.batch.mcd_factors import consistency_factor, small_sample_factor
+from stream_anomaly.batch.mcd_search import best_subset, independent_columns
+from stream_anomaly.batch.parameters import Probability, Seed, checked
+from stream_anomaly.batch.result import Result
+from stream_anomaly.points import Floats
+
+_FLAT = 1e-13  # an axis with less than this share of a column's variance has no width but rounding
+_REWEIGHTING_PROB = 0.975
+
+
+class _Ellipsoid(NamedTuple):
+    center: Floats
+    cov: Floats
+    axes: Floats
+    rank: int
+
+    @classmethod
+    def around(cls, rows: Floats, factor: float = 1.0) -> "_Ellipsoid":
+        """Flat axes get a sliver of width, so a row off the others' plane has a huge but finite score."""
+        center, sd = mean_and_sd(rows)
+        cov = factor * (rows - center).T @ (rows - center) / (len(rows) - 1)
+        unit = np.where(sd > 0, sd, np.where(center, np.abs(center), 1.0))
+        variances, axes = np.linalg.eigh(cov / unit / unit[:, None])
+        axes = axes / unit[:, None] / np.sqrt(np.maximum(variances, _FLAT))
+        return cls(center, cov, axes, max(int((variances > _FLAT).sum()), 1))
+
+    def distances(self, rows: Floats) -> Floats:
+        # Unlike a matrix product, einsum rounds a row the same way whatever rows come with it.
+        whitened = np.einsum("ij,jk->ik", rows - self.center, self.axes)
+        return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
+
+    def cutoff(self, prob: float) -> float:
+        return float(chdtri(self.rank, 1 - prob))
+
+    def judge(self, table: Table, prob: float, **figures: Any) -> Result:
+        scores, model = table.in_place(self.distances(table.rows)), table.model(self.distances)
+        figures |= {"center": self.center, "cov": self.cov, "degrees_of_freedom": self.rank}
+        return Result(scores, self.cutoff(prob), model=model, **figures)
+
+
+@checked
+def mahalanobis(x: ArrayLike, prob: Probability = 0.975) -> Result:
+    """Scores are squared distances, and the threshold is the chi-square quantile at `prob`."""
+    table = Table.of(x)
+    require_rows(len(table.rows), table.rows.shape[1] + 2)
+    return _Ellipsoid.around(table.rows).judge(table, prob)
+
+
+@checked
+def mcd(
+    x: ArrayLike,
+    prob: Probability = 0.975,
+    alpha: Annotated[float, Field(ge=0.5, le=1)] = 0.5,
+    seed: Seed = 0,
+) -> Result:
+    """The same, from the reweighted covariance of the share `alpha` of rows whose determinant is least."""
+    table = Table.of(x)
+    rows, n = table.rows, len(table.rows)
+    require_rows(n, 2 * rows.shape[1] + 2)
+    free = rows[:, independent_columns(rows)]
+    p = free.shape[1]
+    half = (n + p + 1) // 2
+    h = int(2 * half - n + 2 * (n - half) * alpha)
+    best = best_subset(free, h, np.random.default_rng(seed))
+
+    raw_factors = consistency_factor(p, h / n), small_sample_factor(p, n, alpha, reweighted=False)
+    raw = _Ellipsoid.around(rows[best], raw_factors[0] * raw_factors[1])
+    kept = raw.distances(rows) < chdtri(p, 1 - _REWEIGHTING_PROB)
+    factors = consistency_factor(p, _REWEIGHTING_PROB), small_sample_factor(p, n, alpha, reweighted=True)
+    if kept.all():
+        factors = 1.0, 1.0
+    positions = np.flatnonzero(table.complete)
+    return _Ellipsoid.around(rows[kept], factors[0] * factors[1]).judge(
+        table,
+        prob,
+        consistency_factor=factors[0],
+        small_sample_factor=factors[1],
+        h=h,
+        best=positions[best],
+        log_det=np.linalg.slogdet(_Ellipsoid.around(free[best]).cov)[1],
+        raw_center=raw.center,
+        raw_cov=raw.cov,
+        raw_outliers=positions[~kept],
+        raw_consistency_factor=raw_factors[0],
+        raw_small_sample_factor=raw_factors[1],
+    )
