@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 State = dict[str, NDArray[Any]]
+Saved = dict[str, NDArray[Any] | None]  # None: as it was at the last save
 
 
 class Points(NamedTuple):
@@ -39,3 +40,7 @@ class Verdicts(NamedTuple):
     def blank(cls, points: int, columns: int) -> "Verdicts":
         expected, lower, upper, share = np.full((4, points, columns), np.nan)
         return cls(np.full(points, np.nan), expected, lower, upper, share, np.zeros(points, np.uint8))
+
+    def put(self, where: Flags, others: "Verdicts") -> None:
+        for mine, theirs in zip(self, others, strict=True):
+            mine[where] = theirs

@@ -1,8 +1,12 @@
 """What every online detector is to the engine."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import ClassVar
 
+from numpy.typing import ArrayLike
+
+from stream_anomaly.online.single import SingleSeries, Verdict
 from stream_anomaly.points import Points, State, Verdicts
 from stream_anomaly.settings import Settings
 
@@ -19,6 +23,9 @@ class Detector(Settings):
     phrases: ClassVar[tuple[str, ...]] = ("{moved} {value}; about {expected} is usual",)
     """How an alert puts each view into words, after the series' name. `moved` is "rose to" or "fell to";
     there are also `value`, `expected`, `lower`, `upper`, `weekday` ("Monday") and `clock` ("14:05")."""
+
+    knobs: ClassVar[frozenset[str]] = frozenset({"threshold", "sensitivity"})
+    """Parameters that may change without making what was learnt useless."""
 
     @property
     @abstractmethod
@@ -37,3 +44,14 @@ class Detector(Settings):
     @abstractmethod
     def judge(self, state: State, points: Points, out: Verdicts) -> None:
         """Fills `out`, which starts blank, and updates rows `points.series` of the state."""
+
+    def update(self, values: ArrayLike, times: ArrayLike | None = None) -> Verdict:
+        """Judges and learns the next point, or an array of points, of one series that this object remembers.
+
+        Without `times` the points are taken to be a minute apart. NaN is a missing value.
+        """
+        return self._series.update(values, times)
+
+    @cached_property
+    def _series(self) -> SingleSeries:
+        return SingleSeries(self)

@@ -1,0 +1,58 @@
+"""The online detectors on arrays, per core, each beside its peer."""
+
+from functools import partial
+
+import numpy as np
+from pysad.models import SeasonalHybridESD
+from river import anomaly
+
+import stream_anomaly as sa
+from benchmarks.timing import compare, report, seconds
+from stream_anomaly.engine.blocks import Blocks
+
+POINTS = 2_000_000
+
+
+def rate(make, values):
+    return len(values) / seconds(lambda: make().update(values))
+
+
+def river_rate(make, rows):
+    def run():
+        model = make()
+        for row in rows:
+            model.score_one(*row)
+            model.learn_one(*row)
+
+    return len(rows) / seconds(run)
+
+
+def main():
+    random = np.random.default_rng(0)
+    flat = random.normal(100, 5, POINTS)
+    daily = flat + 30 * np.sin(np.arange(POINTS) * 2 * np.pi / 1440)
+    gaussian = river_rate(
+        partial(anomaly.GaussianScorer, window_size=288), [(None, x) for x in flat[:200_000].tolist()]
+    )
+    for shape, values in (("noise", flat), ("a daily rhythm", daily)):
+        compare(
+            f"robust-z, window 288, {shape}", rate(sa.online.RobustZ, values), "GaussianScorer", gaussian, 8
+        )
+    for kind in (sa.online.Auto, sa.online.Novelty):
+        compare(f"{kind.name}, minutes", rate(kind, daily), "GaussianScorer", gaussian, 2)
+    size = Blocks(sa.online.Auto(), 1).row_bytes
+    report("auto, state of a series", f"{size / 1000:.0f} KB", "100 KB", size <= 100_000)
+
+    table = random.normal(0.5, 0.1, (POINTS, 8))
+    trees = river_rate(anomaly.HalfSpaceTrees, [(dict(enumerate(row)),) for row in table[:20_000].tolist()])
+    compare("mahalanobis, 8 columns", rate(sa.online.Mahalanobis, table), "HalfSpaceTrees", trees, 150)
+
+    hourly = (flat + 30 * np.sin(np.arange(POINTS) * 2 * np.pi / 24))[:50_000]
+    ours = rate(partial(sa.online.SHESD, period=24, window=337), hourly)
+    model = SeasonalHybridESD(24, 337, direction="both").fit(hourly[:337, None])
+    pysad = 200 / seconds(lambda: model.fit_score(hourly[337:537, None]))
+    compare("shesd, period 24, window 337", ours, "PySAD", pysad, 50)
+
+
+if __name__ == "__main__":
+    main()

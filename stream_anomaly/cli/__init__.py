@@ -1,0 +1,40 @@
+"""The command line. Commands import the rest when they run, so that --help is quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from stream_anomaly.cli.demo import demo
+from stream_anomaly.cli.evaluate import evaluate
+from stream_anomaly.cli.replay import replay
+from stream_anomaly.cli.terminal import note
+from stream_anomaly.errors import InputError
+
+app = typer.Typer(
+    help="Finds anomalies in time series, from files or a live stream.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, replay, evaluate):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 with or without anomalies, 2 for bad input or config, 1 where the machine fails us."""
+    words = sys.argv[1:] if arguments is None else arguments
+    try:
+        return app(list(words) or ["--help"], "stream-anomaly", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        note(f"error: {error.format_message()}")
+    except InputError as error:
+        note(f"error: {error}")
+    except OSError as error:
+        note(
+            f"error: {os.strerror(error.errno) if error.errno else error}{f': {error.filename}' if error.filename else ''}"
+        )
+        return 1
+    return 2

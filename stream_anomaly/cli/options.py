@@ -1,0 +1,77 @@
+"""The flags that several commands share, and how they become a config."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from stream_anomaly.errors import InputError
+
+if TYPE_CHECKING:
+    from stream_anomaly.config import Config
+
+
+def _flag(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+Time = Annotated[str | None, _flag("--time", "COL", "The column of times. Default: the only one.")]
+Value = Annotated[list[str] | None, _flag("--value", "COL", "A column to watch. Default: every numeric one.")]
+Key = Annotated[
+    list[str] | None, _flag("--key", "COL", "A column that tells series apart; _file is the file's name.")
+]
+Every = Annotated[
+    str | None, _flag("--every", "DURATION", "Put rows into buckets of this length, such as 5m.")
+]
+Agg = Annotated[
+    str | None, _flag("--agg", "NAME", "count, sum, mean, min, max, median or a percentile such as p95.")
+]
+Where = Annotated[str | None, _flag("--where", "SQL", "Use only the rows for which this holds.")]
+Derive = Annotated[list[str] | None, _flag("--derive", "NAME=SQL", "Add a column.")]
+Keep = Annotated[list[str] | None, _flag("--keep", "COL", "A column to carry into alerts.")]
+Set = Annotated[
+    list[str] | None, _flag("--set", "NAME=VALUE", "A parameter, such as sensitivity=2 or window=288.")
+]
+Timezone = Annotated[
+    str | None, _flag("--timezone", "ZONE", "For times without a zone, and for seasons. Default: UTC.")
+]
+TimeFormat = Annotated[
+    str | None, _flag("--time-format", "FORMAT", "day-first, month-first or a strptime pattern.")
+]
+Decimal = Annotated[
+    str | None, _flag("--decimal", "MARK", "The decimal mark, . or , where the file leaves it open.")
+]
+
+
+def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InputError(f"{flag} takes NAME=VALUE, not {text!r}")
+        pairs[name.strip()] = value.strip()
+    return pairs
+
+
+def parameters(texts: list[str] | None) -> dict[str, Any]:
+    """The --set flags, with numbers and truth values as such."""
+    import msgspec
+
+    def typed(text: str) -> Any:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return text
+
+    return {name: typed(text) for name, text in assignments("--set", texts).items()}
+
+
+def configure(path: Path | None, derive: list[str] | None, **options: Any) -> "Config":
+    from stream_anomaly.config import Config, overlay, read_config
+
+    given = {name: option for name, option in options.items() if option not in ([], {})}
+    return Config.parse(
+        overlay(
+            read_config(path) if path else {}, given | {"derive": assignments("--derive", derive) or None}
+        )
+    )

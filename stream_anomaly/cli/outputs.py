@@ -1,0 +1,89 @@
+"""Writes results to files, whole or not at all, and never over an input."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_anomaly.errors import InputError
+
+STANDARD = Path("-")
+_FORMULA = r"^([=+\-@\t\r])"
+_NUMBER = r"^[+-][0-9.]+$"
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    taken = [path for path in inputs if path and path != STANDARD]
+    for path in filter(None, outputs):
+        if path != STANDARD and (path.is_dir() or not path.parent.is_dir()):
+            raise InputError(
+                f"cannot write {path}: {'it is a folder' if path.is_dir() else 'there is no such folder'}"
+            )
+        if any(path.resolve() == other.resolve() for other in taken):
+            raise InputError(f"{path} is an input or another output already; give this one a name of its own")
+        taken.append(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that becomes `path` if all goes well. `-`, a device or a pipe is written to at the end."""
+    is_stream = path == STANDARD or (path.exists() and not path.is_file())
+    with tempfile.TemporaryDirectory(
+        prefix=".stream-anomaly-", dir=None if is_stream else path.resolve().parent
+    ) as folder:
+        scratch = Path(folder) / "output"
+        yield scratch
+        if not is_stream:
+            if path.exists():
+                shutil.copymode(path, scratch)
+            scratch.replace(path.resolve())
+            return
+        with scratch.open("rb") as written, ExitStack() as stack:
+            shutil.copyfileobj(
+                written, sys.stdout.buffer if path == STANDARD else stack.enter_context(path.open("wb"))
+            )
+
+
+@contextmanager
+def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """Parquet where the name ends so, else CSV, with gzip for `.gz`."""
+    with replacing(path) as scratch:
+        if path.suffix.lower() in (".parquet", ".pq"):
+            from pyarrow import parquet
+
+            with parquet.ParquetWriter(scratch, schema) as writer:
+                yield writer.write_table
+        else:
+            from pyarrow import csv
+
+            compression = "gzip" if path.suffix.lower() == ".gz" else None
+            heading = _for_spreadsheets(schema.empty_table()).schema
+            with pa.output_stream(scratch, compression) as file, csv.CSVWriter(file, heading) as writer:
+                yield lambda table: writer.write_table(_for_spreadsheets(table))
+
+
+def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    columns = []
+    for column in table.columns:
+        if pa.types.is_timestamp(column.type):
+            seconds = column.cast(pa.timestamp("s", column.type.tz), safe=False)
+            column = (seconds if seconds.cast(column.type).equals(column) else column).cast(pa.string())
+            column = pc.binary_replace_slice(column, 10, 11, "T")
+        elif pa.types.is_string(column.type):
+            column = _no_formulas(column)
+        columns.append(column)
+    return pa.table(columns, _no_formulas(pa.array(table.column_names)).to_pylist())
+
+
+def _no_formulas(texts: pa.Array) -> pa.Array:
+    """A leading apostrophe keeps a spreadsheet from running text such as =HYPERLINK(...)."""
+    if not pc.any(pc.match_substring_regex(pc.unique(texts), _FORMULA)).as_py():
+        return texts
+    return pc.if_else(
+        pc.match_substring_regex(texts, _NUMBER), texts, pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+    )

@@ -1,0 +1,90 @@
+"""`stream-anomaly replay`"""
+
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_anomaly.cli import options
+from stream_anomaly.cli.terminal import note, progress_bar
+from stream_anomaly.errors import InputError
+
+
+def replay(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="CSV, TSV, JSON Lines or Parquet, or - for standard input.")
+    ] = None,
+    time: options.Time = None,
+    value: options.Value = None,
+    key: options.Key = None,
+    every: options.Every = None,
+    agg: options.Agg = None,
+    where: options.Where = None,
+    derive: options.Derive = None,
+    keep: options.Keep = None,
+    detector: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="auto (the default), novelty, robust-z, shesd or mahalanobis."),
+    ] = None,
+    parameters: options.Set = None,
+    direction: Annotated[
+        str | None, typer.Option(metavar="WAY", help="Alert on both (the default), up or down.")
+    ] = None,
+    each: Annotated[
+        bool, typer.Option("--each", help="An alert for every odd row, as for transactions.")
+    ] = False,
+    timezone: options.Timezone = None,
+    time_format: options.TimeFormat = None,
+    decimal: options.Decimal = None,
+    config: Annotated[Path | None, typer.Option(metavar="YAML", help="A config; flags override it.")] = None,
+    alerts: Annotated[
+        Path | None, typer.Option(metavar="PATH|-", help="Write the alerts as JSON Lines.")
+    ] = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Write every point's score, as CSV or Parquet.")
+    ] = None,
+) -> None:
+    """Run files of points or events through a detector, and show the incidents."""
+    from stream_anomaly.cli import outputs, summary
+    from stream_anomaly.engine.scores import score_schema
+    from stream_anomaly.runners import replay as runner
+    from stream_anomaly.runners.files import open_files
+
+    settings = options.configure(
+        config,
+        derive,
+        time=time,
+        value=value,
+        key=key,
+        every=every,
+        agg=agg,
+        where=where,
+        keep=keep,
+        detector=({"type": detector} if detector else {}) | options.parameters(parameters),
+        alert=({"direction": direction} if direction else {}) | ({"each": True} if each else {}),
+        timezone=timezone,
+        time_format=time_format,
+        decimal=decimal,
+    )
+    if not files and settings.source and settings.source.get("type") == "file" and "path" in settings.source:
+        files = [Path(settings.source["path"])]
+    if not files:
+        raise InputError("name the files to replay, or - for standard input")
+    outputs.check_outputs([alerts, scores], [*files, config])
+
+    open_scores = partial(outputs.table_writer, scores, score_schema(settings)) if scores else nullcontext
+    with open_files(files, settings.request()) as source:
+        summary.print_choices(None if settings.time else source.time, source.numbers)
+        with progress_bar(lambda: source.progress):
+            replayed = runner.replay(source, settings, open_scores)
+    if alerts:
+        with outputs.replacing(alerts) as scratch, scratch.open("wb") as file:
+            file.writelines(alert.to_json() + b"\n" for alert in replayed.alerts)
+    if outputs.STANDARD in (alerts, scores):
+        note(summary.outcome(replayed))
+    else:
+        summary.print_incidents(replayed)
+    for line in replayed.notes:
+        note(line)

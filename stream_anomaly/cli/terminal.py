@@ -1,0 +1,64 @@
+"""What a person sees. Text from the data is shown as text, never as markup or control codes."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+
+def printable(text: str) -> str:
+    return (
+        text
+        if text.isprintable()
+        else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    )
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = False) -> None:
+    """With `numbers`, all columns but the first are set to the right; otherwise the last one may wrap."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, heading in enumerate(headings):
+        wraps = numbers or place == len(headings) - 1
+        table.add_column(
+            Text(heading),
+            justify="right" if numbers and place else "left",
+            no_wrap=not wraps,
+            overflow="fold",
+        )
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+@contextmanager
+def progress_bar(fraction: Callable[[], float]) -> Iterator[None]:
+    """Shown on a terminal, once the work has taken half a second."""
+    done = threading.Event()
+
+    def show() -> None:
+        if done.wait(0.5):
+            return
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("replaying", total=1)
+            while not done.wait(0.1):
+                bar.update(task, completed=fraction())
+
+    thread = threading.Thread(target=show if sys.stderr.isatty() else None, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

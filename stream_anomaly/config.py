@@ -1,0 +1,237 @@
+"""What to watch and when to alert: the YAML file's shape, which the flags and `detect` fill too."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+import yaml
+from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, field_validator, model_validator
+
+from stream_anomaly.durations import SECOND
+from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.online import DEFAULT, Detector, make_detector
+from stream_anomaly.rows.request import Request
+from stream_anomaly.settings import Duration, Names, Settings
+from stream_anomaly.zone import as_nanoseconds
+
+AGGREGATES = ("count", "sum", "mean", "min", "max", "median")
+_PERCENTILE = re.compile(r"p\d\d?(\.\d+)?")
+
+
+class Silence(Settings):
+    """A stretch of time in which the series with these labels are neither judged nor learnt."""
+
+    start: datetime
+    end: datetime
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    def span(self, zone: str) -> tuple[int, int]:
+        return as_nanoseconds(self.start, zone), as_nanoseconds(self.end, zone)
+
+
+class AlertRules(Settings):
+    direction: Literal["both", "up", "down"] = "both"
+    min_deviation: float = Field(0, ge=0)
+    min_relative_deviation: float = Field(0, ge=0)
+    fire_after: int = Field(1, ge=1, le=1_000_000)
+    resolve_after: int = Field(5, ge=1, le=1_000_000)
+    no_data: Duration | None = None  # None: from the series' own step and gaps; 0: never
+    muted_by: str | None = None
+    each: bool = False
+
+    @field_validator("no_data", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return {True: None, False: "0s"}[given] if isinstance(given, bool) else given
+
+
+class MonitorConfig(Settings):
+    name: str = Field("main", min_length=1)
+    key: Names = ()
+    value: Names = ()
+    every: Duration | None = None
+    agg: str | None = None
+    where: str | None = None
+    keep: Names = ()
+    detector: Annotated[InstanceOf[Detector], BeforeValidator(make_detector)] = Field(default_factory=DEFAULT)
+    alert: AlertRules = Field(default_factory=AlertRules)
+    silences: tuple[Silence, ...] = ()
+    expire: Duration | None = Field(None, gt=0)
+    memory: ByteSize = Field(ByteSize(8 << 30), gt=0)
+
+    @property
+    def aggregate(self) -> str | None:
+        """None where rows are points already."""
+        return (self.every and (self.agg or ("mean" if self.value else "count"))) or None
+
+    @property
+    def lacks_values(self) -> bool:
+        return not self.value and self.aggregate != "count"
+
+    @field_validator("key", "value", "keep")
+    @classmethod
+    def _once_each(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.agg and self.agg not in AGGREGATES and not _PERCENTILE.fullmatch(self.agg):
+            raise ValueError(f"unknown agg {self.agg!r}; {suggest(self.agg, [*AGGREGATES, 'p95'])}")
+        if self.agg and self.every is None:
+            raise ValueError(f"agg {self.agg} needs `every`, the length of a bucket, such as 5m")
+        if self.every is not None and self.every < SECOND:
+            raise ValueError("`every` must be at least 1s")
+        if self.every and self.keep:
+            raise ValueError(
+                "`keep` names columns of one row, so it can't go with `every`, which merges rows"
+            )
+        if self.every and self.expire and self.expire < 2 * self.every:
+            raise ValueError("`expire` must be at least twice `every`")
+        if unknown := [name for silence in self.silences for name in silence.labels if name not in self.key]:
+            raise ValueError(f"a silence names the label {unknown[0]!r}, which is no key of this monitor")
+        return self
+
+
+class Config(Settings):
+    source: dict[str, Any] | None = None
+    time: str | None = None
+    timezone: str = "UTC"
+    time_format: str | None = None
+    decimal: Literal[".", ","] | None = None
+    derive: dict[str, str] = Field(default_factory=dict)
+    where: str | None = None
+    state: Path | None = None
+    monitors: tuple[MonitorConfig, ...] = Field(default_factory=lambda: (MonitorConfig(),), min_length=1)
+    sinks: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def filters(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(monitor.where for monitor in self.monitors if monitor.where))
+
+    def request(self) -> Request:
+        """The columns that the monitors need."""
+        return Request(
+            time=self.time,
+            keys=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.key)),
+            values=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.value)),
+            all_numbers=any(monitor.lacks_values for monitor in self.monitors),
+            keep=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.keep)),
+            derive=self.derive,
+            where=self.where,
+            filters=self.filters,
+            timezone=self.timezone,
+            time_format=self.time_format,
+            decimal=self.decimal,
+            counts_events=all(monitor.every or monitor.alert.each for monitor in self.monitors),
+        )
+
+    def with_values(self, numbers: Sequence[str]) -> "Config":
+        """Gives the input's numeric columns to the monitors that name no value."""
+        monitors = []
+        for monitor in self.monitors:
+            values = tuple(name for name in numbers if name not in monitor.keep) or tuple(numbers)
+            monitors.append(monitor.model_copy(update={"value": values}) if monitor.lacks_values else monitor)
+        return self.model_copy(update={"monitors": tuple(monitors)})
+
+    def muters(self, monitor: MonitorConfig) -> list[MonitorConfig]:
+        """The monitor that mutes this one, the one that mutes that, and so on."""
+        named = {other.name: other for other in self.monitors}
+        chain = [monitor]
+        while (name := chain[-1].alert.muted_by) is not None:
+            if name not in named:
+                raise ValueError(f"muted_by names no monitor: {name!r}; {suggest(name, named)}")
+            if any(link.name == name for link in chain):
+                raise ValueError(f"the monitor {name!r} is muted by itself")
+            if named[name].alert.each or not set(named[name].key) <= set(chain[-1].key):
+                raise ValueError(
+                    f"to mute {chain[-1].name!r}, {name!r} must have no other keys than it, and no `each`"
+                )
+            chain.append(named[name])
+        return chain[1:]
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(
+                f"unknown time zone {name!r}; {suggest(name, sorted(available_timezones()))}"
+            ) from None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [monitor.name for monitor in self.monitors]
+        for monitor in self.monitors:
+            if names.count(monitor.name) > 1:
+                raise ValueError(f"two monitors are called {monitor.name!r}; give each a name of its own")
+            self.muters(monitor)
+            for start, end in (silence.span(self.timezone) for silence in monitor.silences):
+                if end <= start:
+                    raise ValueError(f"a silence of {monitor.name!r} must end after it starts")
+        return self
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, where PyYAML would silently drop the first one."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        names = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in names[:position]:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+        return node
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's content, not yet checked."""
+    try:
+        content = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        # PyYAML's own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        cause = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else "not YAML text"
+        raise InputError(f"{path}: {cause}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: a config is a YAML mapping, with keys such as `source` and `monitors`")
+    return content
+
+
+def load_config(path: Path) -> Config:
+    return Config.parse(read_config(path))
+
+
+def overlay(content: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's content with options laid over it. Those that are a monitor's go to every monitor."""
+    given = {name: option for name, option in options.items() if option is not None}
+    top = {name: given.pop(name) for name in Config.model_fields if name in given}
+    merged = _merge(content, top)
+    if given and isinstance(monitors := merged.get("monitors") or [{}], list):
+        merged["monitors"] = [
+            _merge(monitor, given) if isinstance(monitor, Mapping) else monitor for monitor in monitors
+        ]
+    return merged
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**under, **over}
+    for name in under.keys() & over.keys():
+        old, new = under[name], over[name]
+        if name == "detector" and isinstance(old, str):
+            old = {"type": old}
+        # One detector's parameters mean nothing to another.
+        if (
+            isinstance(old, Mapping)
+            and isinstance(new, Mapping)
+            and new.get("type") in (None, old.get("type"))
+        ):
+            merged[name] = {**old, **new}
+    return merged

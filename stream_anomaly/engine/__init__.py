@@ -1,0 +1,1 @@
+"""Rows in, alerts out: a pure state machine, with no I/O and no clock."""

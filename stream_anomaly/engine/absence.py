@@ -1,0 +1,47 @@
+"""Alerts for series that stop: no_data, and the closing of incidents at expiry.
+
+The clock may notice a silence while it lasts, or the next point may reveal it. The alerts are the same.
+"""
+
+from stream_anomaly.engine.announcer import Announcer
+from stream_anomaly.engine.arrivals import Arrivals
+from stream_anomaly.engine.quiet import Quiet
+from stream_anomaly.engine.readings import Moment, Readings
+from stream_anomaly.engine.timeline import MISSING, Timeline
+
+
+class Absence:
+    def __init__(self, timeline: Timeline, readings: Readings, quiet: Quiet, announcer: Announcer) -> None:
+        self._timeline, self._readings, self._quiet, self._announcer = timeline, readings, quiet, announcer
+
+    def check(self, time: int) -> None:
+        for series in self._timeline.overdue(time).tolist():
+            self._check(series, min(time, int(self._timeline.expires(series))))
+
+    def end(self, points: Arrivals, i: int, due: int, patience: int, last: int) -> None:
+        """Point `i` has come after its series was due."""
+        series, time = int(points.series[i]), int(points.time[i])
+        self._fire(series, time, due, patience, last)
+        reading = self._readings.bare(series, time, self._readings.moment(points, i))
+        self._announcer.resolve(reading, "no_data", "recovered")
+
+    def expire(self, series: int, moment: Moment) -> None:
+        time = int(self._timeline.expires(series))
+        self._check(series, time)
+        reading = self._readings.bare(series, time, moment)
+        self._announcer.resolve(reading, "anomaly", "expired")
+        self._announcer.resolve(reading, "no_data", "expired")
+
+    def _check(self, series: int, until: int) -> None:
+        own = self._timeline.series[series]
+        own["due"] = self._fire(series, until, int(own["due"]), int(own["patience"]), int(own["last_real"]))
+
+    def _fire(self, series: int, until: int, due: int, patience: int, last: int) -> int:
+        """Fires if the series was due before `until`, waiting on while it is to keep quiet. Returns the new `due`."""
+        while MISSING < due < until:
+            moment = self._readings.moment_after(due)
+            if not (self._quiet.silenced_at(series, due) or self._quiet.muted(series, moment)):
+                self._announcer.fire_no_data(self._readings.bare(series, due, moment), last)
+                return MISSING
+            due += patience
+        return due

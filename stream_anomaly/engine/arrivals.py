@@ -1,0 +1,72 @@
+"""Points on their way through a monitor."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.jit import kernel
+from stream_anomaly.points import Flags, Floats, Ints
+
+# A bucket has no row of its own. Its `row` says what kind it is.
+WHOLE, EMPTY, PARTIAL = -1, -2, -3
+
+
+@dataclass
+class Arrivals:
+    """Points grouped by series, in order of arrival within each."""
+
+    series: Ints
+    time: Ints
+    row: Ints
+    values: Floats  # points x columns
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def take(self, which: Flags | Ints) -> "Arrivals":
+        return Arrivals(self.series[which], self.time[which], self.row[which], self.values[which])
+
+    def grouped(self) -> "Arrivals":
+        """Points in any order, brought into the order that this class promises."""
+        if (self.series[1:] >= self.series[:-1]).all():
+            return self
+        order = _order_by(self.series, np.zeros(self.series.max() + 2, np.int64), np.empty_like(self.series))
+        return Arrivals(
+            *(column.take(order, 0) for column in (self.series, self.time, self.row, self.values))
+        )
+
+    @cached_property
+    def runs(self) -> tuple[Ints, Ints]:
+        """Each run's series, and the bounds of the runs."""
+        bounds = bounds_of(self.series[1:] != self.series[:-1]) if len(self) else np.zeros(1, np.int64)
+        return self.series[bounds[:-1]], bounds
+
+
+def bounds_of(differs: Flags) -> Ints:
+    """Where groups start, and the end of the last, given where an item differs from the next."""
+    return np.concatenate(([0], np.flatnonzero(differs) + 1, [len(differs) + 1]))
+
+
+def grown(state: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The array with at least this many rows; new ones are zero."""
+    if rows <= len(state):
+        return state
+    larger = np.zeros(max(rows, 2 * len(state)), state.dtype)
+    larger[: len(state)] = state
+    return larger
+
+
+@kernel
+def _order_by(series: Ints, starts: Ints, order: Ints) -> Ints:
+    """A counting sort, which is stable."""
+    for number in series:
+        starts[number + 1] += 1
+    for number in range(1, len(starts)):
+        starts[number] += starts[number - 1]
+    for i, number in enumerate(series):
+        order[starts[number]] = i
+        starts[number] += 1
+    return order

@@ -1,0 +1,171 @@
+"""Turns raw events into one point per series and bucket."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.engine.aggregates import Aggregate
+from stream_anomaly.engine.arrivals import EMPTY, PARTIAL, WHOLE, Arrivals, bounds_of, grown
+from stream_anomaly.engine.grid import Grid
+from stream_anomaly.jit import kernel
+from stream_anomaly.points import Floats, Ints, State
+
+_UNSET = -(2**62)
+_MOST_POINTS = 500_000  # at a time, however many empty buckets a long silence leaves
+_MERGE_AFTER = 100_000  # events
+_SERIES = np.dtype([("seen", np.bool_), ("last", np.int64)], align=True)
+
+
+class Buckets:
+    """Events may come in any order until their bucket closes. While they wait, `time` is the bucket's number."""
+
+    def __init__(self, grid: Grid, aggregate: Aggregate, columns: int, expiry: int) -> None:
+        self.grid, self.aggregate = grid, aggregate
+        # Empty buckets go on until one of them is late enough to expire the series.
+        self._reach = expiry // grid.every + 2 if aggregate.adds_up else 0
+        self._waiting = [Arrivals(*np.zeros((3, 0), np.int64), aggregate.prepare(np.zeros((0, columns))))]
+        self._unmerged = 0
+        self._open = _UNSET  # earlier buckets are closed
+        self._whole = _UNSET  # earlier buckets were watched for only a part of their time, if at all
+        self._series = np.zeros(0, _SERIES)
+
+    @property
+    def closed_until(self) -> int:
+        return _UNSET if self._open == _UNSET else self.grid.start(self._open)
+
+    def begin(self, time: int) -> None:
+        """Tells of the earliest row of each batch, to find where the stream began."""
+        if self._whole == _UNSET:
+            self._whole = self._first_whole(time)
+        elif self._open == _UNSET:
+            self._whole = min(self._whole, self._first_whole(time))
+
+    def add(self, events: Arrivals) -> Arrivals:
+        """Returns the events that came too late."""
+        self._series = grown(self._series, int(events.series.max(initial=0)) + 1)
+        buckets = self.grid.buckets(events.time)
+        waiting = Arrivals(events.series, buckets, events.row, self.aggregate.prepare(events.values))
+        late = buckets < self._open
+        if self.aggregate.folds and self._unmerged > _MERGE_AFTER + len(self._waiting[0]):
+            self._gather()
+        self._waiting.append(waiting.take(~late) if late.any() else waiting)
+        self._unmerged += len(events)
+        return events.take(np.flatnonzero(late))
+
+    def close(self, time: int) -> Iterator[Arrivals]:
+        """The points of the buckets that have ended by this time, earlier ones first."""
+        end = self.grid.bucket(time)
+        if end <= self._open:
+            return
+        start, self._open = max(self._open, self._whole), end
+        events = self._gather()
+        ended = events.time < end
+        self._waiting = [events.take(~ended)]
+        closed = events.take(ended) if self.aggregate.folds else self._reduce(events.take(ended))
+        closed.values = self.aggregate.finish(closed.values)
+        alive = self._series["last"][self._series["seen"]]
+        end = min(end, max(closed.time.max(initial=_UNSET), alive.max(initial=_UNSET)) + self._reach + 1)
+        width = max(_MOST_POINTS // max(len(self._series), 1), 1) if self._reach else end - start
+        while end - start > width:
+            now = closed.time < start + width
+            yield self._points(closed.take(now), start, start + width)
+            closed, start = closed.take(~now), start + width
+        yield self._points(closed, start, end)
+
+    def skip(self, time: int) -> Iterator[Arrivals]:
+        """Closes buckets up to a time that nobody watched for: open ones are partial, later ones missing."""
+        self._whole = max(self._whole, self._first_whole(time))
+        return self.close(time)
+
+    def finish(self) -> Iterator[Arrivals]:
+        """Closes the open buckets, as partial ones."""
+        if len(events := self._gather()):
+            yield from self.skip(self.grid.start(int(events.time.max()) + 1))
+
+    def waiting_series(self) -> Ints:
+        return self._gather().series
+
+    def stretch(self, starts: Ints) -> Floats | None:
+        """How much longer than usual these totals' buckets are, if a clock change has altered any."""
+        lengths = self.grid.lengths(starts) if self.aggregate.adds_up else None
+        return None if lengths is None else lengths[:, None] / self.grid.every
+
+    def save(self) -> State:
+        events = self._gather()
+        marks = np.array([self._open, self._whole])
+        return {
+            "marks": marks,
+            "last": self._series.copy(),
+            "series": events.series,
+            "bucket": events.time,
+            "amounts": events.values,
+        }
+
+    def restore(self, state: State) -> None:
+        self._open, self._whole = state["marks"].tolist()
+        self._series = state["last"].copy()
+        self._waiting = [
+            Arrivals(state["series"], state["bucket"], np.zeros_like(state["series"]), state["amounts"])
+        ]
+
+    def _first_whole(self, time: int) -> int:
+        return self.grid.bucket(time - 1) + 1
+
+    def _gather(self) -> Arrivals:
+        """Joins the waiting events, and merges those of one bucket where the aggregate allows."""
+        if len(self._waiting) > 1:
+            columns = zip(
+                *((part.series, part.time, part.row, part.values) for part in self._waiting), strict=True
+            )
+            events = Arrivals(*map(np.concatenate, columns))
+            self._waiting, self._unmerged = [self._reduce(events) if self.aggregate.folds else events], 0
+        return self._waiting[0]
+
+    def _reduce(self, events: Arrivals) -> Arrivals:
+        if not len(events):
+            return events
+        events = events.grouped()
+        same_series = events.series[1:] == events.series[:-1]
+        if (same_series & (events.time[1:] < events.time[:-1])).any():
+            events = events.take(np.lexsort((events.time, events.series)))
+        bounds = bounds_of(~same_series | (events.time[1:] != events.time[:-1]))
+        reduced = events.take(bounds[:-1])
+        reduced.values = self.aggregate.reduce(events.values, bounds)
+        return reduced
+
+    def _points(self, closed: Arrivals, start: int, end: int) -> Arrivals:
+        most = len(closed) + (len(self._series) * max(end - start, 0) if self._reach else 0)
+        out = np.empty((3, most), np.int64)
+        count = _fill(self._series, closed.series, closed.time, start, end, self._reach, out)
+        series, buckets, source = out[:, :count]
+        values = np.vstack((closed.values, np.zeros(closed.values.shape[1])))[source]
+        kinds = np.where(source < 0, EMPTY, np.where(buckets < self._whole, PARTIAL, WHOLE))
+        points = Arrivals(series, self.grid.starts(buckets), kinds, values)
+        unusable = np.isnan(values).all(axis=1)  # a sum can overflow
+        return points.take(~unusable) if unusable.any() else points
+
+
+@kernel
+def _fill(
+    state: NDArray[Any], series: Ints, buckets: Ints, start: int, end: int, reach: int, out: Ints
+) -> int:
+    """Lists series, bucket and position in the input, with position -1 for the empty buckets from `start` on."""
+    count = position = 0
+    for number in range(len(state)):
+        own = state[number]
+        while True:
+            has_events = position < len(series) and series[position] == number
+            following = buckets[position] if has_events else end
+            if own["seen"]:
+                for bucket in range(max(start, own["last"] + 1), min(following, own["last"] + reach + 1)):
+                    out[0, count], out[1, count], out[2, count] = number, bucket, -1
+                    count += 1
+            if not has_events:
+                break
+            out[0, count], out[1, count], out[2, count] = number, following, position
+            own["seen"], own["last"] = True, following
+            count += 1
+            position += 1
+    return count

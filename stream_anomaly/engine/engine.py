@@ -1,0 +1,130 @@
+"""The monitors of one config, in step with one another."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.config import Config
+from stream_anomaly.engine import saving
+from stream_anomaly.engine.announcer import abandoned
+from stream_anomaly.engine.monitor import Monitor
+from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
+from stream_anomaly.errors import InputError
+from stream_anomaly.points import Saved, State
+from stream_anomaly.rows.skipped import Skipped
+
+FORMAT = 1
+
+
+class Summary(NamedTuple):
+    monitor: str
+    points: int
+    series: int
+    learning: int  # series that have had no verdict yet
+    examples: list[str]  # of those
+
+
+class Engine:
+    """The same rows give the same scores and alerts, however they are cut into batches or saved in between.
+
+    It takes the typed rows that `stream_anomaly.rows` makes. Times are nanoseconds since 1970.
+    """
+
+    def __init__(self, config: Config, on_scores: Callable[[pa.Table], None] | None = None) -> None:
+        self.config = config
+        self.skipped = Skipped()
+        self._monitors: dict[str, Monitor] = {}
+        # A monitor runs after those that mute it.
+        for own in sorted(config.monitors, key=lambda own: len(config.muters(own))):
+            muters = [self._monitors[muter.name] for muter in config.muters(own)]
+            self._monitors[own.name] = Monitor(config, own, muters, self.skipped, on_scores)
+
+    def feed(self, rows: pa.RecordBatch, until: int | None = None) -> list[Alert]:
+        """Judges points at once and adds events to their buckets; then, given `until`, does what `advance` does."""
+
+        def step(monitor: Monitor) -> None:
+            if len(rows):
+                monitor.feed(rows)
+            if until is not None:
+                monitor.advance(until)
+
+        return self._each(step)
+
+    def advance(self, time: int) -> list[Alert]:
+        """No row before this time is to come: closes buckets and raises no_data."""
+        return self._each(lambda monitor: monitor.advance(time))
+
+    def skip(self, time: int) -> list[Alert]:
+        """Nobody watched until this time: what is absent counts as missing, not as an outage."""
+        return self._each(lambda monitor: monitor.skip(time))
+
+    def expire(self, time: int) -> list[Alert]:
+        """Forgets the series that have long been silent, and closes their incidents. It costs a pass over all."""
+        return self._each(lambda monitor: monitor.expire(time))
+
+    def finish(self) -> list[Alert]:
+        """The stream is over for good: closes the open buckets, as partial ones."""
+        return self._each(Monitor.finish)
+
+    def firing(self) -> list[Alert]:
+        """The firing alerts of the open incidents."""
+        return [
+            incident.alert
+            for monitor in self._monitors.values()
+            for incident in monitor.announcer.open.values()
+        ]
+
+    @property
+    def longest_expiry(self) -> int:
+        return max(SHORTEST_EXPIRY, *(monitor.timeline.longest_expiry for monitor in self._monitors.values()))
+
+    def summaries(self) -> list[Summary]:
+        summaries = []
+        for name, monitor in self._monitors.items():
+            alive = np.flatnonzero(monitor.timeline.series["points"])
+            learning = alive[monitor.incidents.series["judged"][alive] == 0]
+            examples = [monitor.series.name(series) for series in learning[:3].tolist()]
+            summaries.append(Summary(name, monitor.points, len(alive), len(learning), examples))
+        return summaries
+
+    def save(self, changed_only: bool = False) -> Saved:
+        """Copies of all state, by name. With `changed_only`, None stands for an array that is as last saved.
+
+        A name that an earlier save had and this one lacks is obsolete.
+        """
+        saved: Saved = {"format": np.array([FORMAT])}
+        for monitor in self._monitors.values():
+            saved |= saving.into(
+                saving.folder_of(self.config, monitor.config), saving.save(monitor, changed_only)
+            )
+        return saved
+
+    def restore(self, state: State) -> list[Alert]:
+        """Takes up a save. Returns the closing alerts for incidents of monitors that have gone or changed."""
+        if (found := int(state["format"][0])) != FORMAT:
+            raise InputError(f"the state has format {found}, and this release reads format {FORMAT}")
+        folders = {
+            name.removesuffix("/names") for name in state if name.count("/") == 1 and name.endswith("/names")
+        }
+        for monitor in self._monitors.values():
+            if (folder := saving.folder_of(self.config, monitor.config)) in folders:
+                saving.restore(monitor, saving.within(folder, state))
+                folders.remove(folder)
+        return [
+            abandoned(incident, int(state[f"{folder}/timeline"]["last"].max()))
+            for folder in sorted(folders)
+            for incident in saving.read_names(state[f"{folder}/names"]).open
+        ]
+
+    def _each(self, step: Callable[[Monitor], None]) -> list[Alert]:
+        for monitor in self._monitors.values():
+            step(monitor)
+        made = [
+            ((moment, place, alert.time, *alert.labels.values(), alert.metric, alert.kind), alert)
+            for place, monitor in enumerate(self._monitors.values())
+            for moment, alert in monitor.announcer.take()
+        ]
+        return [alert for _, alert in sorted(made, key=lambda pair: pair[0])]

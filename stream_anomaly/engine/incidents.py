@@ -1,0 +1,121 @@
+"""Groups anomalous points into incidents, with hysteresis."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.config import AlertRules
+from stream_anomaly.engine.arrivals import Arrivals, grown
+from stream_anomaly.jit import kernel
+from stream_anomaly.points import Flags, Floats, Ints, Verdicts
+
+FIRED, RECOVERED, NEW_NORMAL = 1, 2, 3
+
+_CALM = 0.7  # of the threshold: a value that hovers at the threshold doesn't end its incident
+_LASTING = 8  # anomalous points, before a level can count as the new normal
+_SERIES = np.dtype(
+    [
+        ("judged", np.int64),
+        ("firing", np.int64),
+        ("started", np.int64),
+        ("odd", np.int64),  # anomalous points since then
+        ("calm", np.int64),  # points in a row
+        ("column", np.int64),
+        ("departure", np.float64),  # summed over the anomalous points
+        ("expected", np.float64),  # at the last anomalous point
+    ]
+)
+
+
+class Events(NamedTuple):
+    kind: NDArray[np.uint8]  # 0 for most points
+    started: Ints
+
+
+class Incidents:
+    def __init__(self, rules: AlertRules, limit: float) -> None:
+        self._rules, self._limit = rules, limit
+        self.series = np.zeros(0, _SERIES)
+
+    def wanted(self, values: Floats, verdicts: Verdicts) -> Flags:
+        """The points that are anything but calm, less those whose direction or size the user doesn't care for."""
+        wanted = verdicts.score > _CALM * self._limit
+        rules, at = self._rules, np.flatnonzero(wanted)
+        columns = strangest_columns(verdicts, at)
+        expected = verdicts.expected[at, columns]
+        departure = values[at, columns] - expected
+        size = {"both": np.abs(departure), "up": departure, "down": -departure}[rules.direction]
+        wanted[at] = size >= np.maximum(rules.min_deviation, rules.min_relative_deviation * np.abs(expected))
+        return wanted
+
+    def track(self, points: Arrivals, verdicts: Verdicts, wanted: Flags, may_fire: Flags) -> Events:
+        series, bounds = points.runs
+        self.series = grown(self.series, int(series[-1]) + 1)
+        out = Events(np.zeros(len(points), np.uint8), np.empty(len(points), np.int64))
+        counts = (self._rules.fire_after, 0 if self._rules.each else self._rules.resolve_after)
+        _track(
+            self.series,
+            counts,
+            self._limit,
+            series,
+            bounds,
+            points.time,
+            points.values,
+            verdicts,
+            wanted,
+            may_fire,
+            out,
+        )
+        return out
+
+
+def strangest_columns(verdicts: Verdicts, points: Ints) -> Ints:
+    return np.nan_to_num(verdicts.share[points], nan=-np.inf).argmax(axis=1)
+
+
+@kernel
+def _track(
+    state: NDArray[Any],
+    counts: tuple[int, int],
+    limit: float,
+    series: Ints,
+    bounds: Ints,
+    times: Ints,
+    values: Floats,
+    verdicts: Verdicts,
+    wanted: Flags,
+    may_fire: Flags,
+    out: Events,
+) -> None:
+    fire_after, resolve_after = counts
+    for run, number in enumerate(series):
+        own = state[number]
+        for i in range(bounds[run], bounds[run + 1]):
+            if np.isnan(verdicts.score[i]):
+                continue
+            own["judged"] += 1
+            if wanted[i] and verdicts.score[i] > limit:
+                if own["odd"] == 0:
+                    own["started"], own["departure"], own["column"] = times[i], 0.0, 0
+                    for column in range(1, values.shape[1]):
+                        if verdicts.share[i, column] > verdicts.share[i, own["column"]]:
+                            own["column"] = column
+                own["expected"] = verdicts.expected[i, own["column"]]
+                own["departure"] += values[i, own["column"]] - own["expected"]
+                own["odd"] += 1
+                own["calm"] = 0
+                if not own["firing"] and own["odd"] >= fire_after and may_fire[i]:
+                    out.kind[i], out.started[i] = FIRED, own["started"]
+                    if resolve_after:
+                        own["firing"] = 1
+                    else:  # each odd row is an incident of its own
+                        own["odd"] = 0
+            elif not own["firing"]:
+                own["odd"] = 0
+            else:
+                own["calm"] = 0 if wanted[i] else own["calm"] + 1
+                if own["calm"] >= resolve_after:
+                    remaining = (values[i, own["column"]] - own["expected"]) / (own["departure"] / own["odd"])
+                    out.kind[i] = NEW_NORMAL if own["odd"] >= _LASTING and remaining > 0.5 else RECOVERED
+                    own["firing"] = own["odd"] = 0

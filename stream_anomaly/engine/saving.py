@@ -1,0 +1,72 @@
+"""A monitor's state as named plain arrays, and how much of it survives a change of config."""
+
+import re
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.config import Config, MonitorConfig
+from stream_anomaly.engine.announcer import Open, digest
+from stream_anomaly.engine.keys import KeyIndex
+from stream_anomaly.engine.monitor import Monitor
+from stream_anomaly.points import Saved, State
+
+
+class Names(msgspec.Struct):
+    """What is text rather than numbers."""
+
+    keys: list[tuple[str, ...] | None]
+    open: list[Open]
+
+
+def folder_of(config: Config, monitor: MonitorConfig) -> str:
+    """A name for all that decides which points a monitor sees. Its state is kept while this stays the same."""
+    text = " ".join([*monitor.key, *monitor.value, monitor.where or "", config.where or ""])
+    for name, expression in reversed(config.derive.items()):
+        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE):
+            text += f" {name}={expression}"
+    shape = (monitor.key, monitor.every, monitor.aggregate, monitor.detector.multivariate)
+    return digest(monitor.name, shape, text, config.timezone)
+
+
+def save(monitor: Monitor, changed_only: bool) -> Saved:
+    names = Names(monitor.series.keys.keys, list(monitor.announcer.open.values()))
+    return {
+        "names": np.frombuffer(msgspec.json.encode(names), np.uint8),
+        "timeline": monitor.timeline.series.copy(),
+        "incidents": monitor.incidents.series.copy(),
+        **into("buckets", monitor.buckets.save() if monitor.buckets else {}),
+        **into(_detector_folder(monitor), monitor.blocks.save(changed_only)),
+    }
+
+
+def restore(monitor: Monitor, state: State) -> None:
+    """A different detector learns afresh; the series and their open incidents go on."""
+    names = read_names(state["names"])
+    monitor.series.keys = KeyIndex(names.keys)
+    monitor.announcer.restore(names.open)
+    monitor.timeline.series = state["timeline"].copy()
+    monitor.incidents.series = state["incidents"].copy()
+    if monitor.buckets:
+        monitor.buckets.restore(within("buckets", state))
+    monitor.blocks.restore(within(_detector_folder(monitor), state))
+
+
+def read_names(array: NDArray[Any]) -> Names:
+    return msgspec.json.decode(array.tobytes(), type=Names)
+
+
+def into(folder: str, state: Saved | State) -> Saved:
+    return {f"{folder}/{name}": array for name, array in state.items()}
+
+
+def within(folder: str, state: State) -> State:
+    prefix = f"{folder}/"
+    return {name.removeprefix(prefix): array for name, array in state.items() if name.startswith(prefix)}
+
+
+def _detector_folder(monitor: Monitor) -> str:
+    detector = monitor.config.detector
+    return f"{detector.name}-{digest(detector.model_dump(exclude=set(detector.knobs)))}"

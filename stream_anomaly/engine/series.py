@@ -1,0 +1,69 @@
+"""A monitor's series: which rows belong to each, and what each is called."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.config import MonitorConfig
+from stream_anomaly.engine.arrivals import Arrivals
+from stream_anomaly.engine.keys import REFUSED, KeyIndex
+from stream_anomaly.points import Ints
+from stream_anomaly.rows.arrays import to_arrow, to_numpy
+from stream_anomaly.rows.skipped import Skipped
+
+
+class Series:
+    """A key has a series for each metric, numbered side by side, or one for them all if it is multivariate."""
+
+    def __init__(self, monitor: MonitorConfig, filters: Sequence[str]) -> None:
+        self._monitor = monitor
+        self._filter = f"filter:{filters.index(monitor.where)}" if monitor.where else None
+        self.metrics = monitor.value or ("count",)
+        self.columns = len(self.metrics) if monitor.detector.multivariate else 1
+        self.per_key = len(self.metrics) // self.columns
+        self.keys = KeyIndex()
+
+    def labels(self, series: int) -> dict[str, str]:
+        return dict(zip(self._monitor.key, self.keys[series // self.per_key], strict=True))
+
+    def metric(self, series: int, column: int = 0) -> str:
+        return self.metrics[series % self.per_key + column]
+
+    def name(self, series: int) -> str:
+        metric = [self.metric(series)] if self.columns == 1 else []
+        return (
+            ", ".join([*metric, *(f"{name}={text}" for name, text in self.labels(series).items())])
+            or self._monitor.name
+        )
+
+    def points(self, rows: pa.RecordBatch, most_series: int, skipped: Skipped) -> Arrivals:
+        """The rows' values, in the rows' order, less empty ones and those that the monitor's `where` leaves out."""
+        monitor, row = self._monitor, np.arange(len(rows))
+        if self._filter:
+            row = np.flatnonzero(to_numpy(rows[self._filter]))
+            rows = rows.take(to_arrow(row))
+        columns = [rows[f"key:{name}"] for name in monitor.key]
+        keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
+        values = [to_numpy(rows[f"value:{name}"]) for name in monitor.value] or [np.ones(len(rows))]
+        points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, np.column_stack(values))
+        if (refused := keys == REFUSED).any():
+            key = ", ".join(str(column[int(refused.argmax())]) for column in columns)
+            example = (
+                f"{key} in {monitor.name}; raise its `memory` to watch more than {len(self.keys):,} keys"
+            )
+            skipped.add("too many series", int(refused.sum()), example)
+            points = points.take(~refused)
+        if self.per_key > 1:
+            series = (points.series[:, None] * self.per_key + np.arange(self.per_key)).ravel()
+            time, row = points.time.repeat(self.per_key), points.row.repeat(self.per_key)
+            points = Arrivals(series, time, row, points.values.reshape(-1, 1))
+        empty = np.isnan(points.values).all(axis=1)
+        return points.take(~empty) if empty.any() else points
+
+    def release_all_but(self, in_use: Ints) -> None:
+        """Frees the numbers of the keys that have none of these series."""
+        unused = np.ones(len(self.keys.keys), np.bool_)
+        unused[in_use // self.per_key] = False
+        for number in np.flatnonzero(unused).tolist():
+            self.keys.release(number)

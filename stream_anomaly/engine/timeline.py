@@ -1,0 +1,173 @@
+"""Each series' own time: its step, what is late, when it is overdue, and when it expires."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.durations import DAY, LONGEST, MINUTE
+from stream_anomaly.engine.arrivals import EMPTY, Arrivals, grown
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.step import STEP, VOTE_SIZE, vote
+from stream_anomaly.points import Ints
+
+# A point's fate. AFTER_SILENCE is on time too; AFTER_EXPIRY must be offered again once its series is reset.
+ON_TIME, AFTER_SILENCE, LATE, AFTER_EXPIRY, ORPHAN = range(5)
+# In place of the time at which a series is due: it is not awaited, or its no_data is firing already.
+NEVER, MISSING = np.iinfo(np.int64).max, np.iinfo(np.int64).min
+
+SHORTEST_EXPIRY = 15 * DAY  # over two of the weekly season
+_EXPIRY_STEPS = 400  # over the yearly season of daily data
+_PATIENCE_STEPS = 5
+_LEAST_PATIENCE = MINUTE
+_ROUTINE = 3  # a gap is routine once there have been this many as long, such as nights or weekends
+_GAP_MEMORY = 35 * DAY
+
+_SERIES = np.dtype(
+    [
+        ("points", np.int64),  # real ones, which empty buckets are not; 0 for a series that is new or expired
+        ("first", np.int64),
+        ("last_real", np.int64),
+        ("last", np.int64),
+        ("tie", np.int64),  # how many earlier points share the last one's time
+        ("due", np.int64),  # no_data fires after this
+        ("patience", np.int64),
+        ("expiry", np.int64),
+        ("ballot", np.int64, (VOTE_SIZE,)),
+        ("gaps", np.int64, (_ROUTINE,)),  # the longest recent ones
+        ("gap_times", np.int64, (_ROUTINE,)),
+    ]
+)
+
+
+class Rules(NamedTuple):
+    every: int  # 0 where rows are points already
+    patience: int  # before no_data; -1 to find it from each series, 0 for never
+    expiry: int  # 0 to find it from each series
+    season: int  # the detector's longest, where it is set
+
+
+class Admitted(NamedTuple):
+    fate: NDArray[np.uint8]
+    step: Ints
+    tie: Ints
+    silence: (
+        Ints  # for points AFTER_SILENCE alone: when the series was due, its patience, and its last real point
+    )
+
+
+class Timeline:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self.series = np.zeros(0, _SERIES)
+
+    @property
+    def longest_expiry(self) -> int:
+        return int(self.series["expiry"].max(initial=expiry_of(self.rules, self.rules.every)))
+
+    def admit(self, points: Arrivals) -> Admitted:
+        series, bounds = points.runs
+        self.series = grown(self.series, int(series[-1]) + 1)
+        count = len(points)
+        out = Admitted(
+            np.zeros(count, np.uint8),
+            np.empty(count, np.int64),
+            np.empty(count, np.int64),
+            np.empty((count, 3), np.int64),
+        )
+        _admit(self.series, self.rules, series, bounds, points.time, points.row, out)
+        return out
+
+    def overdue(self, time: int) -> Ints:
+        due = self.series["due"]
+        return np.flatnonzero((due < time) & (due != MISSING) & (self.series["points"] > 0))
+
+    def idle(self, time: int) -> Ints:
+        return np.flatnonzero((self.expires() < time) & (self.series["points"] > 0))
+
+    def expires(self, series: Any = slice(None)) -> Any:
+        return self.series["last_real"][series] + self.series["expiry"][series]
+
+    def skip(self, time: int) -> None:
+        """Silence counts from this time on. A series that would have expired by then is awaited no longer."""
+        awaited = ~np.isin(self.series["due"], (NEVER, MISSING))
+        due = np.where(
+            self.expires() < time, NEVER, np.maximum(self.series["due"], time + self.series["patience"])
+        )
+        self.series["due"][awaited] = due[awaited]
+
+
+@kernel
+def expiry_of(rules: Rules, step: int) -> int:
+    if rules.expiry:
+        return rules.expiry
+    return max(SHORTEST_EXPIRY, 2 * rules.season, _EXPIRY_STEPS * min(step, LONGEST // _EXPIRY_STEPS))
+
+
+@kernel
+def _admit(
+    state: NDArray[Any], rules: Rules, series: Ints, bounds: Ints, times: Ints, rows: Ints, out: Admitted
+) -> None:
+    for run, number in enumerate(series):
+        own = state[number]
+        for i in range(bounds[run], bounds[run + 1]):
+            time, real = times[i], rows[i] != EMPTY
+            if own["points"] == 0:
+                if not real:
+                    out.fate[i] = ORPHAN
+                    continue
+                own["first"] = own["last_real"] = own["last"] = time
+                own["tie"], own["due"] = -1, NEVER
+            elif time < own["last"]:
+                out.fate[i] = LATE
+                continue
+            elif time - own["last_real"] > own["expiry"] and _has_pace(own, rules):
+                for rest in range(i, bounds[run + 1]):
+                    out.fate[rest] = AFTER_EXPIRY
+                break
+            step = vote(own["ballot"], time - own["last"])
+            own["tie"] = own["tie"] + 1 if time == own["last"] else 0
+            own["last"] = time
+            out.step[i], out.tie[i] = rules.every or step, own["tie"]
+            if real:
+                if time > own["due"]:
+                    out.fate[i] = AFTER_SILENCE
+                    out.silence[i, 0], out.silence[i, 1], out.silence[i, 2] = (
+                        own["due"],
+                        own["patience"],
+                        own["last_real"],
+                    )
+                _expect_next(own, rules, time)
+
+
+@inline
+def _has_pace(own: Any, rules: Rules) -> bool:
+    """A lone point may be the first of a monthly series, so the second never counts as too late."""
+    return bool(rules.every or rules.expiry or own["last_real"] > own["first"])
+
+
+@inline
+def _expect_next(own: Any, rules: Rules, time: int) -> None:
+    step, gap = own["ballot"][STEP], time - own["last_real"]
+    if step and gap > 2 * step:
+        _remember_gap(own["gaps"], own["gap_times"], gap, time)
+    patience = rules.patience
+    if patience < 0:
+        routine = min(own["gaps"][0], own["gaps"][1], own["gaps"][2])
+        patience = max(_PATIENCE_STEPS * step, _LEAST_PATIENCE, routine + routine // 2) if step else 0
+    own["patience"], own["due"] = patience, time + patience if patience else NEVER
+    own["expiry"] = expiry_of(rules, rules.every or step or (time - own["first"]) // max(own["points"], 1))
+    own["last_real"] = time
+    own["points"] += 1
+
+
+@kernel
+def _remember_gap(gaps: Ints, times: Ints, gap: int, time: int) -> None:
+    shortest = 0
+    for place in range(_ROUTINE):
+        if time - times[place] > max(_GAP_MEMORY, 10 * min(gaps[place], LONGEST // 10)):
+            gaps[place] = 0
+        if gaps[place] < gaps[shortest]:
+            shortest = place
+    if gap >= gaps[shortest]:
+        gaps[shortest], times[shortest] = gap, time

@@ -1,0 +1,54 @@
+"""Puts alerts into plain words."""
+
+import math
+
+from stream_anomaly.config import MonitorConfig
+from stream_anomaly.durations import format_duration
+from stream_anomaly.zone import as_datetime
+
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+def subject(monitor: MonitorConfig, metric: str, labels: dict[str, str]) -> str:
+    """Such as "views for section=checkout", or "p95 of latency"."""
+    if not monitor.value:
+        name = monitor.name if "name" in monitor.model_fields_set else metric
+    else:
+        name = f"{monitor.aggregate} of {metric}" if monitor.every else metric
+    which = ", ".join(f"{label}={text}" for label, text in labels.items())
+    return f"{name} for {which}" if which else name
+
+
+def anomaly(phrase: str, figures: dict[str, float], time: int, zone: str) -> str:
+    departure = figures["value"] - figures["expected"]
+    moment = as_datetime(time, zone)
+    return phrase.format(
+        moved="rose to" if departure >= 0 else "fell to",
+        weekday=_WEEKDAYS[moment.weekday()],
+        clock=f"{moment:%H:%M}",
+        **{name: number(figure, departure) for name, figure in figures.items()},
+    )
+
+
+def no_data(silence: int) -> str:
+    return f"has sent no data for {format_duration(silence)}"
+
+
+def ending(reason: str, value: float | None, duration: int) -> str:
+    after = format_duration(duration)
+    if reason == "expired":
+        return f"is no longer watched; its incident was closed after {after}"
+    if value is None:
+        return f"is sending data again after {after}"
+    if reason == "new_normal":
+        return f"has settled near {number(value)} after {after}, which now counts as normal"
+    return f"is back to normal, at {number(value)}, after {after}"
+
+
+def number(value: float, beside: float = 0) -> str:
+    """Three digits, or as many as it takes to show a difference of `beside`."""
+    if not value or not 1e-6 <= abs(value) < 1e15:
+        return f"{value + 0:.3g}"
+    finest = min(abs(value), 10 * abs(beside) or math.inf)
+    text = f"{value:,.{min(max(2 - math.floor(math.log10(finest)), 0), 12)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text

@@ -1,0 +1,157 @@
+"""Measures a detector's alerts against labels."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from stream_anomaly.config import Config
+from stream_anomaly.durations import DAY
+from stream_anomaly.engine.grid import Grid
+from stream_anomaly.engine.scores import heading
+from stream_anomaly.errors import InputError
+from stream_anomaly.frames import Result, replay_to_frames
+from stream_anomaly.online import Detector
+from stream_anomaly.points import Flags, Floats, Ints
+from stream_anomaly.runners.files import open_files
+
+JOIN_GAP = 10  # labelled runs at most this many points apart are one incident
+SLACK = 5  # an alert this many points before or after an incident still finds it
+_MOST_WARM_UP = 0.15  # of a series
+_SWEEP = (0.5, 0.7, 1.0, 1.4, 2.0)
+
+
+@dataclass(frozen=True)
+class Tally:
+    incidents: int = 0
+    found: int = 0
+    false_alerts: int = 0
+    repeats: int = 0  # further alerts within incidents that were found
+    delay_points: int = 0  # summed over the incidents found, like the next
+    delay_time: int = 0
+    days: float = 0  # summed over the series
+    true_positives: int = 0  # these four count points
+    false_positives: int = 0
+    false_negatives: int = 0
+    true_negatives: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+    def figures(self) -> dict[str, float | None]:
+        """None where there is nothing to divide by."""
+        hits = self.true_positives
+        return {
+            "incidents": self.incidents,
+            "found": self.found,
+            "false_alerts": self.false_alerts,
+            "false_alerts_per_day": _ratio(self.false_alerts, self.days),
+            "f1": _ratio(2 * self.found, self.incidents + self.found + self.false_alerts),
+            "mean_repeats": _ratio(self.repeats, self.found),
+            "mean_delay_points": _ratio(self.delay_points, self.found),
+            "mean_delay_seconds": _ratio(self.delay_time / 1e9, self.found),
+            "true_positives": hits,
+            "false_positives": self.false_positives,
+            "false_negatives": self.false_negatives,
+            "true_negatives": self.true_negatives,
+            "precision": _ratio(hits, hits + self.false_positives),
+            "recall": _ratio(hits, hits + self.false_negatives),
+        }
+
+
+def knob_of(detector: Detector) -> str:
+    return next(name for name in type(detector).model_fields if name in detector.knobs)
+
+
+def sweep(detector: Detector) -> list[Detector]:
+    """The detector at several settings of its threshold or sensitivity, its own among them."""
+    knob = knob_of(detector)
+    return [detector.model_copy(update={knob: getattr(detector, knob) * factor}) for factor in _SWEEP]
+
+
+def evaluate(
+    files: Sequence[Path | str], config: Config, label: str, detectors: Sequence[Detector], warm_up: int = 0
+) -> Iterator[tuple[Tally, list[str]]]:
+    """Each detector's tally and notes. The first `warm_up` points of a series don't count, up to 15% of it."""
+    (monitor,) = config.monitors
+    request = config.request()
+    with open_files(files, replace(request, values=(*request.values, label))) as source:
+        labels = _read_labels(source.batches(sort=True), config, label)
+        for detector in detectors:
+            own = monitor.model_copy(update={"detector": detector})
+            result = replay_to_frames(source, config.model_copy(update={"monitors": (own,)}))
+            yield (
+                sum((_tally(*series, warm_up) for series in _line_up(result, labels, config)), Tally()),
+                result.notes,
+            )
+
+
+def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) -> pd.Series:
+    """By key and time: 1 where any row is labelled, else 0. Times with empty labels are left out."""
+    (monitor,) = config.monitors
+    columns = [*(f"key:{key}" for key in monitor.key), "time"]
+    frames = [rows.select([*columns, f"value:{label}"]).to_pandas().dropna() for rows in batches]
+    if not sum(map(len, frames)):
+        raise InputError(f"no row has a label in {label!r}; it should be 1 for an anomaly and 0 otherwise")
+    frame = pd.concat(frames).astype(dict.fromkeys(columns[:-1], str))
+    if monitor.every:
+        grid = Grid(monitor.every, config.timezone)
+        frame["time"] = grid.starts(grid.buckets(frame["time"].to_numpy()))
+    return (frame[f"value:{label}"] != 0).astype(float).groupby([frame[name] for name in columns]).max()
+
+
+def _line_up(
+    result: Result, labels: pd.Series, config: Config
+) -> Iterator[tuple[Ints, Floats, Flags, Flags]]:
+    """For each key: its times, and for each the label, whether any metric was anomalous, and whether one fired."""
+    (monitor,) = config.monitors
+    scores, alerts = result.scores, result.alerts.query("status == 'firing' and kind == 'anomaly'")
+    groups = [*(scores[heading(key)] for key in monitor.key), scores["time"].astype("int64")]
+    table = scores["anomaly"].groupby(groups).any().to_frame()
+    table["label"] = labels.reindex(table.index)
+    if monitor.every:  # a bucket without rows has no label of its own
+        table["label"] = table["label"].fillna(0)
+    fired = [(*own.values(), time.value) for own, time in zip(alerts["labels"], alerts["time"], strict=True)]
+    table["fired"] = table.index.isin(fired if monitor.key else [time for (time,) in fired])
+    by_key = [table.index.get_level_values(level) for level in range(len(monitor.key))] or np.zeros(
+        len(table)
+    )
+    for _, own in table.groupby(by_key):
+        yield (
+            own.index.get_level_values(-1).to_numpy(),
+            *(own[name].to_numpy() for name in ("label", "anomaly", "fired")),
+        )
+
+
+def _tally(times: Ints, labels: Floats, anomaly: Flags, fired: Flags, warm_up: int) -> Tally:
+    counts = ~np.isnan(labels)
+    counts[: min(warm_up, int(_MOST_WARM_UP * len(times)))] = False
+    alerts, marked = np.flatnonzero(fired & counts), np.flatnonzero(labels == 1)
+    explained = np.zeros(len(alerts), np.bool_)
+    tally = Tally(days=float(np.diff(times)[counts[1:]].sum()) / DAY)
+    for run in np.split(marked, np.flatnonzero(np.diff(marked) > JOIN_GAP) + 1) if len(marked) else ():
+        inside = (alerts >= run[0] - SLACK) & (alerts <= run[-1] + SLACK)
+        explained |= inside
+        if counts[run[0]]:
+            tally += Tally(incidents=1)
+        if counts[run[0]] and inside.any():
+            first = max(alerts[inside][0], run[0])
+            delays = {"delay_points": int(first - run[0]), "delay_time": int(times[first] - times[run[0]])}
+            tally += Tally(found=1, repeats=int(inside.sum()) - 1, **delays)
+    neither, false, missed, hit = np.bincount(
+        2 * (labels[counts] == 1) + anomaly[counts], minlength=4
+    ).tolist()
+    return tally + Tally(
+        false_alerts=int((~explained).sum()),
+        true_positives=hit,
+        false_positives=false,
+        false_negatives=missed,
+        true_negatives=neither,
+    )
+
+
+def _ratio(amount: float, among: float) -> float | None:
+    return amount / among if among else None

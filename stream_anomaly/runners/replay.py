@@ -1,0 +1,93 @@
+"""Runs history through the engine, in time order, to its end."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.config import Config
+from stream_anomaly.engine.engine import Engine
+from stream_anomaly.engine.leaps import LeapGate
+from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
+from stream_anomaly.rows.arrays import to_numpy
+from stream_anomaly.runners.files import Input
+from stream_anomaly.runners.ordering import OutOfOrder
+
+OnScores = Callable[[pa.Table], None]
+
+
+class Replayed(NamedTuple):
+    alerts: list[Alert]
+    engine: Engine
+    rows: int
+    clock: int | None  # the last row's time
+    notes: list[str]  # what was skipped, and which series were too short to judge
+
+
+def replay(
+    source: Input,
+    config: Config,
+    scores: Callable[[], AbstractContextManager[OnScores | None]] = nullcontext,
+    finish: bool = True,
+) -> Replayed:
+    """`scores` opens the place for scores, empty; it is opened anew if the rows turn out to need sorting.
+
+    Without `finish` the last buckets stay open, for a live run to go on with.
+    """
+    config = config.with_values(source.numbers)
+    try:
+        with scores() as on_scores:
+            return _run(source, Engine(config, on_scores), False, finish)
+    except OutOfOrder:
+        pass  # leaving the handler frees the first engine
+    with scores() as on_scores:
+        return _run(source, Engine(config, on_scores), True, finish)
+
+
+def _run(source: Input, engine: Engine, sort: bool, finish: bool) -> Replayed:
+    alerts: list[Alert] = []
+    count, clock = 0, None
+    for rows in _believed(source.batches(sort), LeapGate(engine.skipped)):
+        for part in _cut_at_long_gaps(rows):
+            first, last = to_numpy(part["time"])[[0, -1]].tolist()
+            # A gap that no series outlives lies between two histories. It is no outage.
+            if clock is not None and first - clock > engine.longest_expiry:
+                alerts += engine.skip(first)
+            alerts += engine.feed(part, until=last)
+            count, clock = count + len(part), last
+    if finish:
+        alerts += engine.finish()
+    return Replayed(alerts, engine, count, clock, list(_notes(source, engine)))
+
+
+def _notes(source: Input, engine: Engine) -> Iterator[str]:
+    for skipped in (source.skipped, engine.skipped):
+        for cause, count in skipped.counts.items():
+            yield f"skipped {count:,} ({cause}); the first: {skipped.examples[cause]}"
+    for summary in engine.summaries():
+        whose = f" of {summary.monitor}" if len(engine.config.monitors) > 1 else ""
+        if not summary.points:
+            yield f"no points{whose} were left to judge"
+        elif summary.learning:
+            names = "; ".join(summary.examples) + (
+                "; ..." if summary.learning > len(summary.examples) else ""
+            )
+            yield f"too short to judge: {summary.learning:,} of {summary.series:,} series{whose} ({names})"
+
+
+def _believed(batches: Iterable[pa.RecordBatch], gate: LeapGate) -> Iterator[pa.RecordBatch]:
+    yield from map(gate.admit, batches)
+    if (rest := gate.finish()) is not None:
+        yield rest
+
+
+def _cut_at_long_gaps(rows: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    times = to_numpy(rows["time"])
+    start = 0
+    for end in [*(np.flatnonzero(times[1:] > times[:-1] + SHORTEST_EXPIRY) + 1).tolist(), len(rows)]:
+        if end > start:
+            yield rows.slice(start, end - start)
+        start = end

@@ -1,0 +1,166 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from tests.helpers import at, events, merged, noise, series
+from tests.shared import SHARED, needs_shared
+
+Z = ("--detector", "robust-z")
+
+
+@pytest.fixture
+def frame():
+    spiky = noise(300)
+    spiky[200] = 500
+    return merged(series(spiky, host="007"), series(noise(300, seed=1), host="web"))
+
+
+@pytest.fixture
+def points(frame, tmp_path):
+    frame.to_csv(tmp_path / "points.csv", index=False)
+    return tmp_path / "points.csv"
+
+
+def test_alerts_as_json_lines_and_nothing_else(cli, points):
+    ran = cli("replay", points, "--key", "host", *Z, "--alerts", "-")
+    first, last = ran.lines
+    assert list(first) == [
+        *("id", "incident", "status", "kind", "severity", "time", "started", "monitor", "labels", "metric"),
+        *("detector", "value", "expected", "lower", "upper", "score", "direction", "message"),
+    ]
+    assert (first["time"], first["labels"], first["value"]) == ("2026-03-02T03:20:00Z", {"host": "007"}, 500)
+    assert last["reason"] == "recovered"
+    assert "time: time; values: value" in ran.err
+
+
+def test_a_person_gets_a_table_in_local_time(cli, points):
+    out = cli("replay", points, "--key", "host", *Z, "--timezone", "Asia/Tokyo").out
+    assert "2026-03-02 12:20:00" in out and "value for host=007 rose to 500" in out
+    assert "1 incident in 600 points of 2 series." in out
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz", "scores.parquet"])
+def test_scores_are_the_same_for_a_shuffled_file(cli, frame, tmp_path, name):
+    tables = []
+    for rows in (frame, frame.sample(frac=1, random_state=0)):
+        rows.to_csv(tmp_path / "in.csv", index=False)
+        assert (
+            cli("replay", tmp_path / "in.csv", "--key", "host", *Z, "--scores", tmp_path / name).status == 0
+        )
+        table = (
+            pd.read_parquet(tmp_path / name)
+            if "parquet" in name
+            else pd.read_csv(tmp_path / name, parse_dates=["time"])
+        )
+        tables.append(table.sort_values(["time", "host"], ignore_index=True))
+    scores = tables[0]
+    assert scores.equals(tables[1])
+    assert list(scores) == [
+        "time",
+        "host",
+        "metric",
+        "value",
+        "expected",
+        "lower",
+        "upper",
+        "score",
+        "anomaly",
+    ]
+    assert scores.score.isna().sum() == 60 and scores.time[scores.anomaly].tolist() == [at(200)]
+
+
+def test_text_from_the_data_stays_text(cli, frame, tmp_path):
+    frame["metric"] = frame.pop("host").map({"007": "=cmd|[red]\x1b[2J", "web": "-5"})
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    out = cli("replay", tmp_path / "in.csv", "--key", "metric", *Z, "--scores", tmp_path / "out.csv").out
+    assert r"=cmd|[red]\x1b[2J" in out
+    assert set(pd.read_csv(tmp_path / "out.csv").metric_) == {"'=cmd|[red]\x1b[2J", "-5"}
+
+
+def test_a_config_gives_the_same_as_flags_and_flags_override_it(cli, points, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(
+        f"source: {{type: file, path: {points}}}\nmonitors:\n  - {{key: host, detector: robust-z}}\n"
+    )
+    assert (
+        cli("replay", "--config", config, "--alerts", "-").lines
+        == cli("replay", points, "--key", "host", *Z, "--alerts", "-").lines
+    )
+    assert cli("replay", "--config", config, "--set", "threshold=1000", "--alerts", "-").lines == []
+
+
+def test_a_short_series_is_not_called_free_of_anomalies(cli, tmp_path):
+    events([5] * 10).to_csv(tmp_path / "in.csv", index=False)
+    ran = cli("replay", tmp_path / "in.csv", "--every", "1m")
+    assert ran.status == 0 and "Nothing was judged" in ran.out and "too short to judge" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--value", "valeu"], "'value'"),
+        (["--detector", "robustz"], "did you mean 'robust-z'"),
+        ([*Z, "--set", "windw=5"], "did you mean 'window'"),
+        ([*Z, "--set", "window=-1"], "window: Input should be greater"),
+        (["--set", "window"], "NAME=VALUE"),
+        (["--every", "5"], "is no duration"),
+        (["--agg", "count"], "needs `every`"),
+        (["--every", "1m", "--agg", "avg"], "unknown agg"),
+        (["--timezone", "Europe/Berln"], "did you mean 'Europe/Berlin'"),
+        (["--scores", "no/such/folder.csv"], "no such folder"),
+        (["--colour"], "No such option"),
+    ],
+)
+def test_bad_flags_get_one_line_and_status_2(cli, points, words, cause):
+    ran = cli("replay", points, *words)
+    assert (ran.status, ran.out, ran.err.count("\n")) == (2, "", 1) and cause in ran.err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("monitor: []", "did you mean 'monitors'"),
+        ("monitors: [{alert: {directon: up}}]", "did you mean 'direction'"),
+        ("monitors: [{name: a, alert: {muted_by: b}}]", "names no monitor"),
+        ("monitors: [{name: a, alert: {muted_by: a}}]", "muted by itself"),
+        ("monitors: [{name: a}, {name: a}]", "two monitors"),
+        ("time: a\ntime: b", "line 2: 'time' is given twice"),
+        ("monitors: [", "line 1"),
+        ("", "YAML mapping"),
+    ],
+)
+def test_a_bad_config_gets_one_line_and_status_2(cli, points, tmp_path, text, cause):
+    (tmp_path / "config.yaml").write_text(text)
+    ran = cli("replay", points, "--config", tmp_path / "config.yaml")
+    assert (ran.status, ran.err.count("\n")) == (2, 1) and cause in ran.err
+
+
+def test_no_input_and_no_earlier_result_is_lost(cli, points, tmp_path):
+    before, earlier = points.read_bytes(), tmp_path / "scores.csv"
+    earlier.write_text("earlier")
+    assert cli("replay", points, "--scores", points).status == 2
+    assert cli("replay", points, "--value", "host", "--scores", earlier).status == 2
+    assert (points.read_bytes(), earlier.read_text()) == (before, "earlier")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["points.csv", "scores.csv"]
+
+
+def test_standard_input_in_a_process_of_its_own(points):
+    words = [sys.executable, "-m", "stream_anomaly", "replay", "-", "--key", "host", *Z, "--alerts", "-"]
+    ran = subprocess.run(words, input=points.read_bytes(), capture_output=True, check=True)
+    assert len(ran.stdout.splitlines()) == 2
+
+
+def test_the_demo_finds_what_it_planted_and_no_more(cli):
+    out = cli("demo").out
+    assert "Generated" in out and "3 incidents" in out
+    assert all(f"section={section}" in out for section in ("home", "search", "checkout"))
+
+
+@needs_shared
+def test_every_retail_line_is_counted_in_some_bucket(cli, tmp_path):
+    files = sorted((SHARED / "data/retail").glob("*.csv"))
+    words = ["--time", "InvoiceDate", "--key", "Country", "--every", "1h", "--agg", "count"]
+    assert cli("replay", *files, *words, "--scores", tmp_path / "out.parquet").status == 0
+    assert pd.read_parquet(tmp_path / "out.parquet").value.sum() == 42_481

@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+
+import stream_anomaly as sa
+from tests.helpers import at, events, firing, merged, noise, random_cuts, run_engine, series
+
+Z = {"type": "robust-z", "threshold": 8}
+
+
+def bumped(changes, count=700):
+    values = noise(count)
+    for where, value in changes.items():
+        values[slice(*where) if isinstance(where, tuple) else where] = value
+    return series(values)
+
+
+def detect(frame, **options):
+    return sa.detect(frame, detector=Z, **options)
+
+
+def test_an_incident_is_one_firing_and_one_resolved_alert():
+    first, last = detect(bumped({(400, 410): 150})).alerts.itertuples()
+    assert (first.status, first.time, first.started, first.direction) == ("firing", at(400), at(400), "up")
+    assert (last.status, last.time, last.started, last.reason) == ("resolved", at(414), at(400), "recovered")
+    assert first.incident == last.incident and first.id != last.id
+    assert first.lower < first.expected < first.upper < first.value == 150
+    assert first.message.startswith("value rose to 150; about 99.9 is usual")
+
+
+def test_a_value_that_hovers_at_the_threshold_is_one_incident():
+    frame = bumped({(400, 424): np.tile([110, 107.4, 107.4, 107.4, 107.4, 107.4, 107.4, 107.4], 3)})
+    result = detect(frame)
+    assert result.scores.anomaly.sum() == 3 and len(firing(result)) == 1
+
+
+def test_severity_follows_the_score():
+    assert firing(detect(bumped({400: 111, 500: 140}))).severity.tolist() == ["warning", "critical"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "positions"),
+    [
+        ({}, [400, 450, 500]),
+        ({"direction": "up"}, [400, 500]),
+        ({"direction": "down"}, [450]),
+        ({"min_deviation": 30}, [450, 500]),
+        ({"min_relative_deviation": 0.6}, [500]),
+        ({"fire_after": 3}, [502]),
+        ({"resolve_after": 60}, [400]),
+    ],
+)
+def test_rules(rules, positions):
+    alerts = firing(detect(bumped({400: 120, 450: 50, (500, 503): 200}), alert=rules))
+    assert alerts.time.tolist() == [at(position) for position in positions]
+    assert alerts.started.iloc[-1] == at(positions[-1] - rules.get("fire_after", 1) + 1)
+
+
+def test_each_odd_row_alerts_with_its_kept_columns_even_at_one_time():
+    frame = bumped({(400, 403): 900}).assign(invoice=[f"{n:05}" for n in range(700)])
+    frame.loc[400:402, "time"] = at(400)
+    alerts = detect(frame, value="value", keep="invoice", alert={"each": True}).alerts
+    assert alerts.row.tolist() == [{"invoice": "00400"}, {"invoice": "00401"}, {"invoice": "00402"}]
+    assert alerts.id.is_unique and alerts.incident.is_unique
+
+
+def test_in_a_silence_nothing_fires_and_nothing_is_learnt():
+    frame = merged(*(bumped({(300, 600): noise(300, 200)}).assign(host=host) for host in "ab"))
+    silence = {"start": at(300), "end": at(600), "labels": {"host": "a"}}
+    result = detect(frame, key="host", silences=[silence])
+    assert {labels["host"] for labels in result.alerts.labels} == {"b"}
+    scores = result.scores.query("host == 'a'").reset_index()
+    assert scores.score[300:600].isna().all() and scores.expected[600] == pytest.approx(100, abs=1)
+
+
+def site(outages):
+    frames = []
+    for seed, section in enumerate(["home", "search", "checkout"]):
+        counts = np.random.default_rng(seed).poisson(200, 200)
+        for start, end in outages.get(section, []) + outages["all"]:
+            counts[start:end] = 0
+        frames.append(events(counts, seed=seed, section=section))
+    return merged(*frames)
+
+
+MUTED = [
+    {"name": "views", "key": "section", "every": "1m", "detector": Z, "alert": {"muted_by": "site"}},
+    {"name": "site", "every": "1m", "detector": {"type": "robust-z", "threshold": 15}},
+]
+
+
+def test_a_whole_site_outage_alerts_once_and_a_section_that_stays_down_alerts_after_it():
+    frame = site({"all": [(100, 120)], "search": [(60, 65), (120, 150)]})
+    alerts, _ = run_engine(MUTED, frame)
+    assert [
+        (alert.monitor, alert.labels, alert.time[11:16]) for alert in alerts if alert.status == "firing"
+    ] == [
+        ("views", {"section": "search"}, "01:00"),
+        ("site", {}, "01:40"),
+        ("views", {"section": "search"}, "02:04"),
+    ]
+    assert run_engine(MUTED, frame, random_cuts(len(frame), 100, 0), restart=True)[0] == alerts
+
+
+def test_a_series_too_short_to_judge_is_reported():
+    frame = merged(series(noise(100), host="old"), series(noise(10), start=at(90), host="new"))
+    with pytest.warns(UserWarning, match="too short to judge: 1 of 2 series .*host=new"):
+        detect(frame, key="host")

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from stream_anomaly import InputError
+from stream_anomaly.config import Config
+from stream_anomaly.engine.engine import Engine
+from stream_anomaly.engine.leaps import LeapGate
+from stream_anomaly.rows.skipped import Skipped
+from tests.helpers import at, merged, noise, series, typed
+
+MONITOR = {"value": "value", "detector": {"type": "robust-z"}}
+ROWS = typed(series([*noise(100), *[500] * 4, *noise(50)]))
+
+
+def engine_for(monitor=MONITOR, **config):
+    return Engine(Config.parse({"monitors": [monitor], **config}))
+
+
+@pytest.fixture
+def saved_while_firing():
+    engine = engine_for()
+    (alert,) = engine.feed(ROWS[:102])
+    return engine.save(), alert
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"detector": {"type": "robust-z", "threshold": 20}},
+        {"detector": {"type": "robust-z", "window": 40}},
+        {"alert": {"direction": "up"}},
+    ],
+)
+def test_the_incident_goes_on_after_a_restart(saved_while_firing, change):
+    saved, first = saved_while_firing
+    engine = engine_for(MONITOR | change, derive={"unused": "1"})
+    assert engine.restore(saved) == [] and engine.firing() == [first]
+    (last,) = engine.feed(ROWS[102:])
+    assert (last.incident, last.status) == (first.incident, "resolved")
+    learns_afresh = "window" in change.get("detector", {})
+    assert last.time == ("2026-03-02T02:16:00Z" if learns_afresh else "2026-03-02T01:48:00Z")
+
+
+@pytest.mark.parametrize(
+    "config", [{"monitor": MONITOR | {"name": "other"}}, {"derive": {"value": "2 * raw"}}]
+)
+def test_a_monitor_that_sees_other_points_starts_afresh_and_closes_its_incident(saved_while_firing, config):
+    saved, first = saved_while_firing
+    engine = engine_for(**config)
+    assert [(alert.incident, alert.reason) for alert in engine.restore(saved)] == [
+        (first.incident, "expired")
+    ]
+    assert engine.summaries()[0].series == 0
+
+
+def test_a_newer_format_is_refused(saved_while_firing):
+    with pytest.raises(InputError, match="format 99"):
+        engine_for().restore(saved_while_firing[0] | {"format": np.array([99])})
+
+
+def test_only_changed_blocks_are_saved_again():
+    engine = engine_for(MONITOR | {"key": "host"})
+    engine.feed(typed(merged(series([1.0] * 3000).assign(host=[f"h{n}" for n in range(3000)]))))
+    full = engine.save(changed_only=True)
+    engine.feed(typed(series([1.0], start=at(5000), host="h0")))
+    again = engine.save(changed_only=True)
+    assert again.keys() == full.keys()
+    assert (
+        sum(new.nbytes for new in again.values() if new is not None)
+        < sum(old.nbytes for old in full.values()) / 2
+    )
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 100])
+def test_the_gate_decides_alike_in_any_batches_and_across_restarts(size):
+    minutes = [10**7, *range(10), 10**7, 10, 11, *range(10**4, 10**4 + 5), 10**7, 10**7]
+    rows = typed(series(minutes).assign(time=[at(minute) for minute in minutes]))
+    skipped, passed = Skipped(), []
+    gate = LeapGate(skipped)
+    for start in range(0, len(rows), size):
+        passed += gate.admit(rows.slice(start, size))["value:value"].to_pylist()
+        saved, gate = gate.save(), LeapGate(skipped)
+        gate.restore(saved)
+    assert len(gate.finish()) == 0
+    assert passed == [minute for minute in minutes if minute != 10**7] and sum(skipped.counts.values()) == 4

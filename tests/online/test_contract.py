@@ -1,0 +1,97 @@
+"""What the engine relies on in every detector."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from stream_anomaly.config import Config
+from stream_anomaly.engine.engine import Engine
+from stream_anomaly.online import DETECTORS, make_detector
+from tests.helpers import merged, random_cuts, run_engine, series, typed
+
+POINTS = 700
+pytestmark = pytest.mark.parametrize("name", DETECTORS)
+
+
+def host(label, seed, count=POINTS):
+    """An hourly rhythm with a spike, an outage, a level shift, empty values, gaps and repeated times."""
+    random = np.random.default_rng(seed)
+    values = 500 + 100 * np.sin(np.arange(count) * 2 * np.pi / 24) + random.normal(0, 5, count)
+    values[450] += 5000
+    values[520:526] = 0
+    values[600:] += 2000
+    values[random.choice(400, 10)] = np.nan
+    frame = series(values, "1h", host=label).assign(other=random.normal(50, 1, count))
+    return merged(frame.drop(range(300, 304)), frame.iloc[[100, 200, 200]])
+
+
+def monitors(name):
+    return [{"key": "host", "value": ["value", "other"], "detector": name}]
+
+
+@pytest.fixture
+def stream():
+    return merged(host("a", 1), host("b", 2), host("c", 3))
+
+
+def test_it_learns_first_and_then_finds_a_spike(name):
+    alerts, scores = run_engine(monitors(name), host("a", 1))
+    scores = scores[scores.metric == "value"]
+    assert scores.score.iloc[:3].isna().all()
+    assert np.isfinite(scores.iloc[400:][["score", "expected", "lower", "upper"]]).all().all()
+    assert (scores.lower <= scores.upper)[scores.score.notna()].all()
+    assert any(
+        alert.status == "firing" and alert.value > 5000 and alert.direction == "up" for alert in alerts
+    )
+
+
+def test_later_points_change_no_verdict(name):
+    frame = host("a", 1)
+    _, whole = run_engine(monitors(name), frame)
+    _, start = run_engine(monitors(name), frame.iloc[:480])
+    assert_frame_equal(start, whole.iloc[: len(start)], check_exact=True)
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["cut into batches", "saved and restored"])
+def test_results_are_the_same_however_the_rows_come(name, stream, restart):
+    alerts, scores = run_engine(monitors(name), stream)
+    cuts = sorted({*range(1, 8), *random_cuts(len(stream), 40, seed=0)})
+    cut_alerts, cut_scores = run_engine(monitors(name), stream, cuts, restart)
+    assert alerts and cut_alerts == alerts
+    assert_frame_equal(cut_scores, scores, check_exact=True)
+
+
+def test_series_are_independent(name, stream):
+    alerts, scores = run_engine(monitors(name), stream)
+    own_alerts, own_scores = run_engine(monitors(name), stream[stream.host == "c"])
+    assert own_alerts == [alert for alert in alerts if alert.labels == {"host": "c"}]
+    assert_frame_equal(own_scores, scores[scores.host == "c"].reset_index(drop=True), check_exact=True)
+
+
+def test_state_is_plain_and_stops_growing(name):
+    engine, rows = Engine(Config.parse({"monitors": monitors(name)})), typed(host("a", 1, 6000))
+    sizes = []
+    for start in (0, 3000):
+        engine.feed(rows.slice(start, 3000))
+        saved = engine.save()
+        assert not any(array.dtype.hasobject for array in saved.values())
+        sizes.append(sum(array.nbytes for path, array in saved.items() if not path.endswith("names")))
+    assert sizes[0] == sizes[1]
+
+
+def test_update_agrees_with_the_engine_point_by_point_and_in_bulk(name):
+    frame = host("a", 1).dropna()
+    _, scores = run_engine([{"value": "value", "detector": name}], frame[["time", "value"]])
+    one, all_at_once = make_detector(name), make_detector(name)
+    values = frame[["value"] if one.multivariate else "value"].to_numpy()
+    np.testing.assert_array_equal(all_at_once.update(values, frame.time).score, scores.score)
+    singly = [one.update(value, time).score for value, time in zip(values, frame.time, strict=True)]
+    np.testing.assert_array_equal(singly, scores.score)
+
+
+@pytest.mark.parametrize("size", [1e-12, 1e15, -1e6])
+def test_any_unit_will_do(name, size):
+    frame = host("a", 1)[["time", "value"]]
+    alerts, _ = run_engine([{"value": "value", "detector": name}], frame.assign(value=frame.value * size))
+    assert pd.Timestamp("2026-03-20T18:00Z") in {pd.Timestamp(alert.time) for alert in alerts}
