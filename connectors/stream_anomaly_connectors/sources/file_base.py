@@ -1,0 +1,69 @@
+"""What every reader of a table offers, and the limits that they share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_anomaly.errors import InputError
+
+MOST_COLUMNS = 10_000
+BROKEN_LINE = "broken line"
+
+
+class Chunk(NamedTuple):
+    rows: pa.RecordBatch
+    places: range | NDArray[np.int64]  # each row's line or row number, from 1
+    broken: int = 0  # lines that gave no row
+    example: str = ""  # the first of them
+
+
+class Reader(Protocol):
+    name: str
+    unit: str  # what `places` count
+    commas_likely: bool  # whether decimal commas are usual in this form of file
+
+    @property
+    def progress(self) -> float:
+        """How far the latest `chunks` has come, from 0 to 1."""
+
+    def sample(self) -> pa.RecordBatch:
+        """The first rows, with every column that is known so far."""
+
+    def discover(self) -> None:
+        """Looks through the whole file for columns that the first rows lack."""
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        """These columns, from the start. CSV cells are text; a JSON field's type may vary by chunk."""
+
+
+def column_names(written: Iterable[str], source: str) -> list[str]:
+    """Names that are all different and none empty: `column3` for a blank, `value_2` for a second `value`."""
+    names: dict[str, None] = {}
+    for number, name in enumerate(written, 1):
+        name = stem = name.strip() or f"column{number}"
+        copy = 1
+        while name in names:
+            copy += 1
+            name = f"{stem}_{copy}"
+        names[name] = None
+        check_width(number, source)
+    return list(names)
+
+
+def check_width(columns: int, source: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(f"{source} has more than {MOST_COLUMNS:,} columns, which is the limit")
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    columns = [column.chunks or [pa.nulls(0, column.type)] for column in table.columns]
+    arrays = [parts[0] if len(parts) == 1 else pa.concat_arrays(parts) for parts in columns]
+    return pa.RecordBatch.from_arrays(arrays, table.schema.names)
+
+
+def quote_line(line: bytes, source: str, number: int, problem: str) -> str:
+    text = line[:200].decode(errors="replace").strip()
+    return f"{source} line {number} {problem}: {text[:60] + '...' * (len(text) > 60)!r}"

@@ -1,0 +1,92 @@
+"""Tables that have their types already: Parquet files, and tables in memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources.file_base import Chunk, column_names, one_batch
+
+_ROWS = 1 << 18
+_CELLS = 1 << 22
+_SAMPLE_ROWS = 5000
+
+
+class _Columnar:
+    unit = "row"
+    commas_likely = False
+
+    def __init__(self, name: str, schema: pa.Schema, rows: int) -> None:
+        self.name, self._rows = name, rows
+        self.progress = 0.0
+        self._empty = _flat(pa.table([pa.nulls(0, field.type) for field in schema], schema.names))
+        self._names = dict(
+            zip(column_names(self._empty.schema.names, name), self._empty.schema.names, strict=True)
+        )
+
+    def sample(self) -> pa.RecordBatch:
+        first = next(self._chunks(list(self._names), _SAMPLE_ROWS), None)
+        return first.rows if first else one_batch(self._empty.rename_columns(list(self._names)))
+
+    def discover(self) -> None:
+        """The schema names all columns."""
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+        return self._chunks(columns, _ROWS)
+
+    def _chunks(self, columns: Sequence[str], most: int) -> Iterator[Chunk]:
+        done = 0
+        for part in self._parts(columns, min(most, _CELLS // max(len(columns), 1))):
+            self.progress = (done + len(part)) / self._rows
+            yield Chunk(one_batch(part), range(done + 1, done + 1 + len(part)))
+            done += len(part)
+
+    def _parts(self, columns: Sequence[str], rows: int) -> Iterable[pa.Table]:
+        raise NotImplementedError
+
+
+class ParquetReader(_Columnar):
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self.name = path, name
+        with self._open() as file:
+            super().__init__(name, file.schema_arrow, file.metadata.num_rows)
+
+    def _parts(self, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
+        written = [self._names[name] for name in columns]
+        with self._open() as file:
+            for batch in file.iter_batches(rows, columns=list(dict.fromkeys(written)), use_threads=False):
+                table = _flat(pa.Table.from_batches([batch]))
+                yield table.select([table.schema.names.index(name) for name in written]).rename_columns(
+                    columns
+                )
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        from pyarrow.parquet import ParquetFile
+
+        try:
+            with pa.OSFile(str(self._path)) as file:
+                yield ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(
+                f"{self.name} is a damaged Parquet file: {' '.join(str(error).split())}"
+            ) from None
+
+
+class TableReader(_Columnar):
+    def __init__(self, table: pa.Table, name: str) -> None:
+        super().__init__(name, table.schema, len(table))
+        self._table = _flat(table).rename_columns(list(self._names))
+
+    def _parts(self, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
+        table = self._table.select(columns)
+        return (table.slice(start, rows) for start in range(0, len(table), rows))
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table

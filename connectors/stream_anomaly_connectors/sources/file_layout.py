@@ -1,0 +1,112 @@
+"""Finds a CSV file's separator and header, below any title and above any row of units."""
+
+import csv
+import re
+from collections import Counter
+from itertools import islice
+from typing import NamedTuple
+
+from stream_anomaly_connectors.sources.file_base import check_width, column_names
+
+_SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
+_ROWS = 200
+_FIGURE = re.compile(r"[^\w]*\d")
+_TIME_WORD = re.compile(r"time|date|\b(ts|ds|day)\b", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    separator: str
+    names: list[str]
+    skip: int  # lines before the data
+    padded: bool  # a space follows each separator
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    end: int  # its last line's number
+
+
+def find_layout(head: bytes, source: str) -> Layout:
+    lines = [line.decode(errors="replace") for line in head.splitlines(keepends=True)[: 5 * _ROWS]]
+    tables = {separator: _split(lines, separator) for separator in _SEPARATORS}
+    separator = max(_SEPARATORS, key=lambda separator: _fit(tables[separator]))
+    rows = tables[separator]
+    if not rows:
+        return Layout(separator, [], len(lines), False)
+    width = _width(rows)
+    check_width(width, source)
+    header = _header(rows, width)
+    if header is None:
+        first = next(row for row in rows if len(row.cells) == width)
+        return Layout(separator, column_names([""] * width, source), first.end - 1, False)
+    # Rows may end in a separator that the header lacks, or the other way round.
+    names = _without_blank_end(header.cells)
+    data = [row.cells for row in rows if row.end > header.end and len(row.cells) == width]
+    if len(header.cells) == width or all(not "".join(cells[len(names) :]).strip() for cells in data):
+        names += [""] * (width - len(names))
+    padded = f"{separator} " in lines[header.end - 1]
+    return Layout(separator, column_names(names, source), header.end, padded)
+
+
+def _split(lines: list[str], separator: str) -> list[_Row]:
+    """The rows that aren't blank."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows = []
+    for _ in islice(lines, _ROWS):
+        try:
+            cells = next(reader, [])
+        except csv.Error:
+            continue
+        if "".join(cells).strip():
+            rows.append(_Row(cells, reader.line_num))
+    return rows
+
+
+def _width(rows: list[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1 or _FIGURE.match(row.cells[0]))
+    return max(counts, key=lambda width: (counts[width], width), default=1)
+
+
+def _fit(rows: list[_Row]) -> tuple[bool, int]:
+    """Whether a separator parts a header too, and how many rows it parts alike."""
+    width = _width(rows)
+    if width == 1:
+        return False, 0
+    header = _header(rows, width)
+    return header is not None and len(header.cells) > 1, sum(len(row.cells) == width for row in rows)
+
+
+def _header(rows: list[_Row], width: int) -> _Row | None:
+    """Of the rows above the data, the one that most looks like names. None where the data starts at once."""
+    body = [row.cells for row in rows if len(row.cells) == width]
+    body = body[len(body) // 2 :]
+    figures = [
+        i for i in range(width) if 2 * sum(bool(_FIGURE.match(cells[i])) for cells in body) > len(body)
+    ]
+
+    def words(cells: list[str]) -> int:
+        return sum(bool(cells[i].strip()) and not _FIGURE.match(cells[i]) for i in figures if i < len(cells))
+
+    def is_data(cells: list[str]) -> bool:
+        return len(cells) == width and bool(figures) and all(_FIGURE.match(cells[i]) for i in figures)
+
+    def likeness(row: _Row) -> tuple[int, ...]:
+        names = {cell.strip() for cell in row.cells} - {""}
+        numeric = any(_FIGURE.match(name) for name in names)
+        timely = any(_TIME_WORD.search(name) for name in names)
+        return min(len(names), width), words(row.cells), not numeric, timely, -row.end
+
+    start = next((index for index, row in enumerate(rows) if is_data(row.cells)), len(rows))
+    above = [row for row in rows[:start] if words(row.cells) or not figures]
+    # A row with a figure where its first one belongs is data with a gap, not names.
+    above = [
+        row
+        for row in above
+        if not figures or 2 * words(row.cells) >= len(figures) or words(row.cells[: figures[0] + 1])
+    ]
+    return max(above, key=likeness, default=None)
+
+
+def _without_blank_end(cells: list[str]) -> list[str]:
+    filled = [index for index, cell in enumerate(cells) if cell.strip()]
+    return cells[: filled[-1] + 1]

@@ -1,0 +1,1 @@
+"""From raw columns, as a file or a message has them, to typed rows. No I/O."""

@@ -1,0 +1,55 @@
+"""Between Arrow and NumPy. Arrow's own conversions, even of a scalar, spend 0.3 s on importing pandas."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> NDArray[Any]:
+    """Numbers or booleans, with `null` in place of nulls. Without nulls, numbers are a read-only view."""
+    column = whole(column)
+    if pa.types.is_boolean(column.type):
+        return to_numpy(column.cast(pa.uint8()), null).view(np.bool_)
+    kind = np.dtype(column.type.to_pandas_dtype())
+    if not len(column):
+        return np.empty(0, kind)
+    values = np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)
+    values.flags.writeable = False
+    return np.where(present(column), values, kind.type(null)) if column.null_count else values
+
+
+def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if valid is None else _bits(valid), data]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def texts(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode(errors="replace") for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+@cache
+def text_scalar(value: str) -> pa.Scalar:
+    return texts([value])[0]
+
+
+def present(column: pa.Array) -> NDArray[np.bool_]:
+    return to_numpy(column.is_valid()) if column.null_count else np.ones(len(column), np.bool_)
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+
+
+def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

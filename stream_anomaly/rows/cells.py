@@ -1,0 +1,98 @@
+"""Cells as text: what counts as empty, and the spelling of keys."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_anomaly.errors import InputError
+from stream_anomaly.points import Flags
+from stream_anomaly.rows.arrays import present, text_scalar, texts, to_arrow, to_numpy, whole
+
+_MISSING = r"(?i)^\s*(|nan|nat|n/a|#n/a|na|<na>|null|none|nil|\\N|-+|\.|\x{2013}|\x{2014})\s*$"
+_PADDING = " \t\r\n\0\N{NO-BREAK SPACE}"
+_PROBE = 32
+
+
+class Ambiguous(InputError):
+    """The rows so far can be read in two ways. Later ones may settle it."""
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column in one piece, with Arrow's many kinds of text and number narrowed to a few."""
+    column = whole(column)
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary).take(column.indices)
+    if column.type in (pa.large_string(), pa.string_view(), pa.null()):
+        return column.cast(pa.string())
+    if column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.string())
+    if pa.types.is_decimal(column.type):  # through text, since the direct cast rounds wrongly
+        return column.cast(pa.string())
+    return column
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_floating(column.type):  # whole numbers, which a gap made floats, keep all their digits
+        values = to_numpy(column, np.nan).astype(np.float64)
+        is_whole = (values == np.trunc(values)) & (np.abs(values) < 2.0**63)
+        digits = to_arrow(np.where(is_whole, values, 0).astype(np.int64), ~np.isnan(values)).cast(pa.string())
+        return pc.if_else(to_arrow(is_whole | np.isnan(values)), digits, column.cast(pa.string()))
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cells = texts([str(cell) for cell in column.to_pylist()])
+        return pc.if_else(column.is_valid(), cells, pa.nulls(1, pa.string())[0])
+
+
+def tidy(text: pa.Array) -> pa.Array:
+    """Without the differences that nobody can see: padding, and accents stored apart from their letters."""
+    return pc.utf8_normalize(pc.utf8_trim(text, _PADDING), "NFC")
+
+
+def as_key(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    column = whole(column)
+    if not pa.types.is_dictionary(column.type) or column.null_count:
+        column = plain(column)
+        if not (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
+            column = as_text(column)
+        column = column.dictionary_encode(null_encoding="encode")
+    spelt = pc.coalesce(tidy(as_text(plain(column.dictionary))), text_scalar("")).dictionary_encode()
+    return pa.DictionaryArray.from_arrays(spelt.indices.take(column.indices), spelt.dictionary, safe=False)
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    return to_numpy(pc.match_substring_regex(text, pattern))
+
+
+def is_empty(column: pa.Array) -> Flags:
+    """Null, blank, NaN, or one of the usual words for a missing value."""
+    if pa.types.is_string(column.type):
+        return matches(column, _MISSING) | ~present(column)
+    return to_numpy(column.is_null(nan_is_null=True))
+
+
+def filled(column: pa.Array) -> pa.Array:
+    return pick(column, ~is_empty(column))
+
+
+def pick(column: pa.Array, where: Flags) -> pa.Array:
+    return column.filter(to_arrow(where))
+
+
+def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None unless every cell converts. A failing cast is slow, so a few cells go first."""
+    try:
+        if len(text) > _PROBE:
+            text.slice(0, _PROBE).cast(kind)
+        return text.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
+def show(column: pa.Array, row: int) -> str:
+    """A cell for a message: short, quoted, and with control characters escaped."""
+    cell = as_text(column.slice(row, 1))[0].as_py() or ""
+    return repr(cell if len(cell) <= 40 else cell[:40] + "...")

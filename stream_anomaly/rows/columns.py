@@ -1,0 +1,101 @@
+"""Finds columns: by a name in any letter case, or by what they hold."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.rows import epochs
+from stream_anomaly.rows.cells import Ambiguous, as_text, filled, matches
+from stream_anomaly.rows.dates import NO_TIME
+from stream_anomaly.rows.numbers import Numbers, is_numeric
+from stream_anomaly.rows.times import Times
+
+_TIME_NAME = re.compile(r"time|date|datum|epoch|(\b|_)(ts|t|ds|dt|at|day|month|year)$", re.IGNORECASE)
+_UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__")
+_TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
+
+
+class UnknownColumn(InputError):
+    def __init__(self, name: str, known: Iterable[str]) -> None:
+        shown = (column if column.isprintable() else repr(column) for column in known)
+        super().__init__(f"there is no column {name!r}; {suggest(name, shown)}")
+
+
+def find(name: str, known: Iterable[str]) -> str | None:
+    """The column of exactly that name, or else the first that differs only in case and spacing."""
+    if name in known:
+        return name
+    folded = _fold(name)
+    return next((column for column in known if _fold(column) == folded), None)
+
+
+def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
+    strengths = {name: _likeness_to_time(name, filled(column), form) for name, column in sample.items()}
+    best = max(strengths.values(), default=0)
+    names = [name for name, strength in strengths.items() if strength == best]
+    if best and len(names) == 1:
+        _refuse_split_time(names[0], sample)
+        return names[0]
+    listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    problem = f"several columns hold times ({listed})" if best else f"no column holds times (among {listed})"
+    raise InputError(f"{problem}; name the one to use with --time (`time` in a config)")
+
+
+def choose_numbers(sample: Mapping[str, pa.Array]) -> list[str]:
+    """A column with no name is a row number that some program added, unless nothing else is numeric."""
+    names = [name for name, column in sample.items() if is_numeric(column)]
+    return [name for name in names if not is_unnamed(name)] or names
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(_UNNAMED.fullmatch(name))
+
+
+def _likeness_to_time(name: str, cells: pa.Array, form: str | None) -> int:
+    """3 for times beyond doubt, 2 and 1 for numbers that may be times, 0 for the rest."""
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return 3
+    cells = cells.slice(0, 200)
+    named = bool(_TIME_NAME.search(name))
+    if is_numeric(cells) and "%" not in (form or ""):
+        numbers = Numbers(name, "," if matches(as_text(cells), ",").any() else ".")(cells)
+        numbers = numbers[np.isfinite(numbers)]
+        if len(numbers) and epochs.looks_like_epoch(numbers):
+            return 3 if named else 2
+        if len(numbers) and epochs.looks_like_digits(numbers):
+            return (3 if np.median(numbers) > 10**7 else 2) if named else int(np.median(numbers) > 10**7)
+        return int(named and len(numbers) > 0 and epochs.looks_like_spreadsheet(numbers))
+    if not pa.types.is_string(cells.type) and "%" not in (form or ""):
+        return 0
+    try:
+        stamps = Times(name, form if "%" in (form or "") else "epoch")(cells)
+    except Ambiguous:
+        return 3
+    is_date = (stamps.time != NO_TIME) & ("%" in (form or "") or ~matches(cells, r"^\s*[-\d]\d*[.,]?\d*\s*$"))
+    return 3 * (2 * int(is_date.sum()) > len(cells))
+
+
+def _refuse_split_time(name: str, sample: Mapping[str, pa.Array]) -> None:
+    """Taking the dates alone would put a whole day's rows at midnight."""
+    dates = as_text(filled(sample[name]).slice(0, 200))
+    if matches(dates, r":|^\d{9}").any():
+        return
+    for other, column in sample.items():
+        cells = as_text(filled(column).slice(0, 200))
+        if len(cells) and matches(cells, _TIME_OF_DAY).all():
+            raise InputError(
+                f"the date is in column {name!r} and the time of day in {other!r}; join them with --time t "
+                f"""--derive "t=concat_ws(' ', {_quoted(name)}, {_quoted(other)})", or give --time {name!r}"""
+            )
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else '\\"' + name.encode("unicode_escape").decode() + '\\"'
+
+
+def _fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -1,0 +1,131 @@
+"""Dates and times of day in the forms that programs and spreadsheets write, taken apart by pattern."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_anomaly.durations import DAY, HOUR, MINUTE, SECOND
+from stream_anomaly.points import Flags, Ints
+from stream_anomaly.rows.arrays import present, texts, to_arrow, to_numpy
+from stream_anomaly.rows.cells import pick
+
+NO_TIME = np.iinfo(np.int64).min
+YEARS = range(1679, 2262)  # what nanoseconds can hold, with room for a zone's offset
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_CLOCK = (
+    r"(?:[t_:]|,? +|,? at | - )(?P<hour>\d\d?)"
+    r"(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9})\d*)?)?)?"
+    r" *(?:(?P<half>[ap])\.?m\.?)?"
+)
+_ZONE = (
+    r" *(?P<zone>z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?"
+    r"(?: ?[\[(].*[\])]| [a-z]{3,5})?)"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_TAIL = rf"(?:{_CLOCK}(?:{_ZONE})?)?"
+_FORMS = tuple(
+    rf"^{_WEEKDAY}{form}$"
+    for form in (
+        rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TAIL}",
+        rf"(?P<first>\d\d?)[-/](?P<next>\d\d?)[-/]{_YEAR}{_TAIL}",
+        rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{_YEAR}{_TAIL}",  # nobody puts the month first with points
+        rf"{_DAY}\.?[-/ ]?{_NAME}[-/, ]*{_YEAR}{_TAIL}",
+        rf"{_NAME}[-/ ]+{_DAY}[-/, ]+{_YEAR}{_TAIL}",
+        rf"{_NAME} +{_DAY}{_CLOCK}(?:{_ZONE})? (?P<year>\d{{4}})",
+        rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}{_TAIL}",
+        rf"(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_TAIL}",
+        r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
+        rf"{_NAME}[-/ ]+(?P<year>\d{{4}})",
+    )
+)
+
+
+class Dates(NamedTuple):
+    """Each cell read both ways. The two differ only for forms like 01/02/2024."""
+
+    day_first: Ints
+    month_first: Ints
+    zoned: Flags  # these are in UTC, and the others on the wall clock
+
+
+def read_dates(text: pa.Array) -> Dates:
+    count = len(text)
+    dates = Dates(np.full(count, NO_TIME), np.full(count, NO_TIME), np.zeros(count, np.bool_))
+    for rows, parts in _parts(text):
+        year = _number(parts, "year")
+        year = np.where(
+            _number(parts, "year", length=True) == 2, year + np.where(year < 69, 2000, 1900), year
+        )
+        if "first" in parts:
+            first, second = _number(parts, "first"), _number(parts, "next")
+            orders = [(second, first), (first, second)]
+        else:
+            named = to_numpy(pc.index_in(parts["name"], texts(_MONTHS))) + 1 if "name" in parts else None
+            month = _number(parts, "month") if named is None else named.astype(np.int64)
+            orders = [(month, _number(parts, "day") if "day" in parts else np.ones_like(month))] * 2
+        clock = _clock(parts)
+        for times, (month, day) in zip(dates[:2], orders, strict=True):
+            times[rows] = at_clock(midnight(year, month, day), clock)
+        dates.zoned[rows] = _number(parts, "zone", length=True) > 0
+    return dates
+
+
+def midnight(year: Ints, month: Ints, day: Ints) -> Ints:
+    """NO_TIME for a date that doesn't exist."""
+    months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
+    first, after = (start.astype("M8[D]").view(np.int64) for start in (months, months + 1))
+    exists = (year >= YEARS.start) & (year < YEARS.stop) & (month >= 1) & (month <= 12)
+    return np.where(exists & (day >= 1) & (day <= after - first), (first + day - 1) * DAY, NO_TIME)
+
+
+def time_of_day(hour: Ints, minute: Ints, second: Ints) -> Ints:
+    """24:00 and a leap second run on into what follows."""
+    clock = hour * HOUR + minute * MINUTE + second * SECOND
+    return np.where((clock <= DAY) & (minute < 60) & (second <= 60), clock, NO_TIME)
+
+
+def at_clock(day: Ints, clock: Ints) -> Ints:
+    return np.where((day == NO_TIME) | (clock == NO_TIME), NO_TIME, day + clock)
+
+
+def _parts(text: pa.Array) -> Iterator[tuple[Ints, dict[str, pa.Array]]]:
+    """For each form that occurs, its rows and the text of each of its groups."""
+    text = pc.ascii_lower(pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC")))
+    rows = np.arange(len(text))
+    for form in _FORMS:
+        if not len(rows):
+            return
+        found = pc.extract_regex(text, form)
+        fits = present(found)
+        if fits.any():
+            yield rows[fits], dict(zip(found.type.names, pick(found, fits).flatten(), strict=True))
+            rows, text = rows[~fits], text.filter(to_arrow(~fits))
+
+
+def _clock(parts: dict[str, pa.Array]) -> Ints:
+    """The time of day, less the zone's offset."""
+    hour = _number(parts, "hour")
+    if "hour" not in parts:
+        return hour
+    am, pm = (to_numpy(pc.starts_with(parts["half"], half)) for half in "ap")
+    hour = np.where(am & (hour == 12), 0, np.where(pm & (hour < 12), hour + 12, hour))
+    fraction = _number(parts, "fraction") * 10 ** (9 - _number(parts, "fraction", length=True))
+    offset = _number(parts, "zone_hour") * HOUR + _number(parts, "zone_minute") * MINUTE
+    west = to_numpy(pc.starts_with(parts["sign"], "-"))
+    shift = np.where(offset < DAY, fraction + np.where(west, offset, -offset), NO_TIME)
+    return at_clock(time_of_day(hour, _number(parts, "minute"), _number(parts, "second")), shift)
+
+
+def _number(parts: dict[str, pa.Array], name: str, length: bool = False) -> Ints:
+    """A group's value or its length; 0 where the group is empty or the form has none."""
+    if name not in parts:
+        return np.zeros(len(parts["year"]), np.int64)
+    group = pc.binary_length(parts[name]) if length else pc.ascii_lpad(parts[name], 1, "0")
+    return to_numpy(group.cast(pa.int64()))

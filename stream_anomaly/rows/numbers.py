@@ -1,0 +1,123 @@
+"""Numbers as people write them: 1234.5, 1.234,5, 1 234,5, (12), 12-, $12, 12%."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_anomaly.points import Floats
+from stream_anomaly.rows.arrays import to_numpy
+from stream_anomaly.rows.cells import Ambiguous, filled, matches, pick, show, try_cast
+
+_BARE = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
+_SPELLINGS = (
+    (r"^\s+|\s*%?\s*$|\s*\p{Sc}\s*", ""),
+    (r"[\x{2212}\x{2013}]", "-"),
+    (r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2"),
+    (r"(\d)[ '\x{2019}](\d{3})\b", r"\1\2"),
+    (r"(\d)[ '\x{2019}](\d{3})\b", r"\1\2"),  # again, for the groups that overlapped the first round's
+    (r"(?i)^true$", "1"),
+    (r"(?i)^false$", "0"),
+)
+_OTHER = {".": ",", ",": "."}
+
+
+class Numbers:
+    """Reads one column, and learns from it whether the decimal mark is a point or a comma.
+
+    Until then `1,234` is ambiguous. So is `1.234`, where `commas_likely`, as in a file with semicolons.
+    """
+
+    def __init__(self, name: str, mark: str | None = None, commas_likely: bool = False) -> None:
+        self._name, self._doubtful = name, ".," if commas_likely else ","
+        self.mark = mark
+
+    def __call__(self, column: pa.Array) -> Floats:
+        """NaN where a cell is empty or no number."""
+        if not pa.types.is_string(column.type):
+            return _from_typed(column)
+        if self.mark is None:
+            self.study(column)
+        if self.mark is None:
+            self._refuse_ambiguous(_respell(column))
+        return _from_text(column, self.mark or ".")
+
+    def study(self, column: pa.Array) -> None:
+        if self.mark or not pa.types.is_string(column.type):
+            return
+        text = _respell(pick(column, matches(column, "[.,]")).slice(0, 20_000))
+        text = pick(text, ~matches(text, _EITHER_WAY % ".,"))
+        points, commas = (np.count_nonzero(matches(text, _written_with(mark))) for mark in ".,")
+        if points != commas:
+            self.mark = "." if points > commas else ","
+        elif matches(column, r"^[1-9]\d?\d?,\d\d0$").any() and matches(column, r"^[1-9]\d\d$").any():
+            self.mark = "."  # whatever pads 1,230 as a decimal would pad 987 too
+
+    def _refuse_ambiguous(self, text: pa.Array) -> None:
+        if (doubtful := matches(text, _EITHER_WAY % self._doubtful)).any():
+            raise Ambiguous(
+                f"{show(text, int(doubtful.argmax()))} in column {self._name!r} may have a decimal "
+                "mark or a thousands separator; name the decimal mark with --decimal . or --decimal , "
+                "(`decimal` in a config)"
+            )
+
+
+def is_numeric(column: pa.Array) -> bool:
+    """Whether most of what the column holds are numbers, as opposed to words, flags or codes like 007."""
+    cells = filled(column)
+    if not pa.types.is_string(cells.type):
+        return len(cells) > 0 and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
+    if matches(cells, r"^\s*0\d+\s*$").any():
+        return False
+    cells = pick(cells, ~matches(cells, "^#"))  # a spreadsheet's errors stand where numbers would
+    numbers = pick(cells, matches(cells, r"\pN"))
+    readable = ~np.isnan(_from_text(numbers, ".")) | ~np.isnan(_from_text(numbers, ","))
+    return 2 * int(readable.sum()) > len(cells)
+
+
+def _from_typed(column: pa.Array) -> Floats:
+    if pa.types.is_duration(column.type):
+        return _from_typed(column.cast(pa.duration("ns"), safe=False).view(pa.int64())) / 1e9
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
+        return to_numpy(column.cast(pa.float64(), safe=False), np.nan)
+    return np.full(len(column), np.nan)
+
+
+def _from_text(column: pa.Array, mark: str) -> Floats:
+    # With decimal commas the marks change places, so that a point is never taken for one.
+    bare = column if mark == "." else pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
+    if (numbers := try_cast(bare, pa.float64())) is not None:
+        return to_numpy(numbers, np.nan)
+    values = np.full(len(column), np.nan)
+    is_bare = matches(bare, _BARE)
+    values[is_bare] = to_numpy(pick(bare, is_bare).cast(pa.float64()))
+    rest = pick(column, ~is_bare).dictionary_encode(null_encoding="encode")
+    values[~is_bare] = _from_spelt(_respell(rest.dictionary), mark)[to_numpy(rest.indices)]
+    return values
+
+
+def _from_spelt(text: pa.Array, mark: str) -> Floats:
+    values = np.full(len(text), np.nan)
+    readable = matches(text, _written_with(mark))
+    digits = pc.replace_substring(pc.replace_substring(pick(text, readable), _OTHER[mark], ""), mark, ".")
+    values[readable] = to_numpy(digits.cast(pa.float64()))
+    return values
+
+
+def _respell(text: pa.Array) -> pa.Array:
+    """Only digits, a leading sign and the two marks are left of a number."""
+    if matches(text, r"[^-\d.,]|\d-").any():
+        text = pc.utf8_normalize(text, "NFKC")
+        for pattern, replacement in _SPELLINGS:
+            text = pc.replace_substring_regex(text, pattern, replacement)
+    return text
+
+
+def _written_with(mark: str) -> str:
+    point, group = re.escape(mark), re.escape(_OTHER[mark])
+    grouped = (
+        rf"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}"  # 1,000,000 or 10,00,000
+    )
+    return rf"^[+-]?((\d+|{grouped})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?$"

@@ -1,0 +1,31 @@
+"""Which columns a run wants from its rows, and how to read them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+FILE_COLUMN = "_file"
+
+
+@dataclass(frozen=True)
+class Request:
+    """Typed rows answer it with these columns, the names spelt as they are here:
+
+    - `time`: int64 nanoseconds since 1970, UTC; no nulls
+    - `key:<name>`: text, dictionary-encoded or plain; no nulls
+    - `value:<name>`: float64; NaN where empty, unreadable or infinite
+    - `keep:<name>`: any type; read it cell by cell with `as_py`
+    - `filter:<index>`: bool; no nulls
+    """
+
+    time: str | None = None  # None: the one column of times
+    keys: tuple[str, ...] = ()  # FILE_COLUMN is the file's name
+    values: tuple[str, ...] = ()
+    all_numbers: bool = False  # also take every numeric column that is no key, time or named value
+    keep: tuple[str, ...] = ()
+    derive: Mapping[str, str] = field(default_factory=dict)  # name -> SQL, which may use earlier names
+    where: str | None = None
+    filters: tuple[str, ...] = ()  # the monitors' own `where`s
+    timezone: str = "UTC"  # of times without a zone
+    time_format: str | None = None  # day-first, month-first, epoch, spreadsheet, or a strptime pattern
+    decimal: str | None = None  # "." or ","
+    counts_events: bool = False  # rows are raw events, so times may repeat and files may overlap

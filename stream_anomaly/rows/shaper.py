@@ -1,0 +1,187 @@
+"""Turns raw batches into the typed rows that a request asks for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.points import Flags, Floats, Ints
+from stream_anomaly.rows.arrays import to_arrow, to_numpy
+from stream_anomaly.rows.cells import Ambiguous, as_key, as_text, is_empty, plain, show, tidy
+from stream_anomaly.rows.dates import NO_TIME
+from stream_anomaly.rows.kept import as_cells
+from stream_anomaly.rows.numbers import Numbers
+from stream_anomaly.rows.plan import Plan
+from stream_anomaly.rows.request import Request
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.rows.times import Times
+from stream_anomaly.rows.wall_clock import WallClock
+
+if TYPE_CHECKING:
+    from stream_anomaly.rows.sql import Use
+
+UNREADABLE_TIME = "unreadable time"
+UNREADABLE_VALUE = "unreadable value"
+EMPTY_VALUE = "empty value"
+
+Place = Callable[[int], str]
+"""Says where a row of the raw batch is, such as `views.csv line 7`."""
+
+
+class Shaper:
+    """`sample` shows the columns and what they hold. With `lenient`, for a stream that has yet to show all
+    its fields, a name that it lacks is no error. A column that a batch lacks is empty there.
+
+    Call it in source order: it learns the decimal mark and the order of day and month on the way.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        sample: pa.Table | pa.RecordBatch | Mapping[str, pa.Array],
+        lenient: bool = False,
+    ) -> None:
+        self._request = request
+        self._plan = Plan(request, sample, lenient)
+        self.time = self._plan.time
+        self.numbers = self._plan.numbers
+        self.columns = tuple(self._plan.columns)
+        """The raw columns that are needed."""
+        self.dropped: Ints = np.empty(0, np.int64)
+        """The rows of the last raw batch whose time was unreadable."""
+        self._times = Times(self.time, request.time_format)
+        self.start_source()
+
+    def start_source(self, commas_likely: bool = False) -> None:
+        """Forgets what holds for one file only."""
+        self._commas_likely = commas_likely
+        self._numbers: dict[str, Numbers] = {}
+        self._dates: dict[str, Times] = {}
+        self._clock = WallClock(self._request.timezone)
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        """For each value column, how much of it has been readable."""
+
+    def __call__(self, raw: pa.RecordBatch, skipped: Skipped, place: Place | None = None) -> pa.RecordBatch:
+        """Raises `Ambiguous`, and counts nothing, if the rows so far leave open how to read these."""
+        plan, place = self._plan, place or (lambda row: "")
+        known = set(raw.schema.names)
+        columns = {name: raw[name] if name in known else pa.nulls(len(raw)) for name in self.columns}
+        written, time = self._derive(columns, len(raw))
+
+        readable = wanted = time != NO_TIME
+        flags = []
+        if plan.conditions:
+            flags = [to_numpy(flag) for flag in plan.run(plan.conditions, self._reader(columns), len(raw))]
+        if self._request.where:
+            wanted = readable & flags.pop()
+        typed = {"time": to_arrow(time)}
+        typed |= {f"key:{name}": as_key(columns[column]) for name, column in plan.keys.items()}
+        for name, column in plan.keep.items():
+            cells = plain(columns[column])
+            typed[f"keep:{name}"] = (
+                as_text(cells) if column in plan.text else as_cells(cells, self._of(column))
+            )
+        typed |= {f"filter:{index}": to_arrow(flag) for index, flag in enumerate(flags)}
+        values = {column: self._of(column)(plain(columns[column])) for column in plan.values.values()}
+
+        self.dropped = np.flatnonzero(~readable)
+        if len(self.dropped):
+            row = int(self.dropped[0])
+            skipped.add(UNREADABLE_TIME, len(self.dropped), _example(place(row), self.time, written, row))
+        for name, column in plan.values.items():
+            finite = self._account(name, values[column], columns[column], wanted, skipped, place)
+            typed[f"value:{name}"] = to_arrow(finite)
+        rows = pa.RecordBatch.from_arrays(list(typed.values()), list(typed))
+        return rows if wanted.all() else rows.filter(to_arrow(wanted))
+
+    def study(self, raw: pa.RecordBatch) -> None:
+        """Learns how times and numbers are written from rows that come later."""
+        for name in raw.schema.names:
+            if name in self._numbers:
+                self._numbers[name].study(plain(raw[name]))
+        if self._times.order is None:
+            clock, self._clock = self._clock, WallClock(self._request.timezone)
+            with suppress(Ambiguous):
+                self._derive({name: raw[name] for name in raw.schema.names}, len(raw))
+            self._clock = clock
+
+    def _derive(self, columns: dict[str, pa.Array], count: int) -> tuple[pa.Array, Ints]:
+        """Adds the derived columns and converts the time column. Returns that as written and as read."""
+        plan = self._plan
+        for name, expression in plan.before_time:
+            (columns[name],) = plan.run([expression], self._reader(columns), count)
+        written = plain(columns[plan.time_column])
+        time = self._utc(self._times, self._clock, written, columns)
+        columns[plan.time_column] = to_arrow(time, time != NO_TIME).view(pa.timestamp("ns", "UTC"))
+        for name, expression in plan.after_time:
+            (columns[name],) = plan.run([expression], self._reader(columns), count)
+        return written, time
+
+    def _utc(self, times: Times, clock: WallClock, column: pa.Array, columns: dict[str, pa.Array]) -> Ints:
+        time, zoned = times(column)
+        if self._request.timezone == "UTC" or zoned.all():
+            return time
+        local = np.flatnonzero(~zoned & (time != NO_TIME))
+        keys = [columns[name] for name in self._plan.keys.values() if name in columns]
+
+        def keys_at(rows: Ints) -> list[tuple[str, ...]]:
+            cells = [as_key(key.take(to_arrow(local[rows]))).to_pylist() for key in keys]
+            return list(zip(*cells, strict=True)) or [()] * len(rows)
+
+        time = time.copy()
+        time[local] = clock.to_utc(time[local], None if self._request.counts_events else keys_at)
+        return time
+
+    def _reader(self, columns: dict[str, pa.Array]) -> "Callable[[Use], pa.Array]":
+        def read(use: "Use") -> pa.Array:
+            column = plain(columns[use.column])
+            if use.kind == pa.string():
+                return tidy(as_text(column))
+            if pa.types.is_timestamp(use.kind):
+                times = self._dates.setdefault(use.column, Times(use.column, self._times.order))
+                time = self._utc(times, WallClock(self._request.timezone), column, {})
+                return to_arrow(time // 1000, time != NO_TIME).view(use.kind)
+            if use.kind not in (pa.float64(), pa.int64(), pa.bool_()):
+                return column if column.type == use.kind else pa.nulls(len(column), use.kind)
+            values = self._of(use.column)(column)
+            return to_arrow(values, np.isfinite(values)).cast(use.kind, safe=False)
+
+        return read
+
+    def _of(self, column: str) -> Numbers:
+        if column not in self._numbers:
+            self._numbers[column] = Numbers(column, self._request.decimal, self._commas_likely)
+        return self._numbers[column]
+
+    def _account(
+        self, name: str, values: Floats, column: pa.Array, wanted: Flags, skipped: Skipped, place: Place
+    ) -> Floats:
+        """Counts the empty and unreadable values, and returns the values with NaN for both."""
+        finite, tally = np.isfinite(values), self.tallies[name]
+        tally.readable += int(np.count_nonzero(finite & wanted))
+        if finite.all():
+            return values
+        column, rows = plain(column), np.flatnonzero(~finite & wanted)
+        empty = is_empty(column.take(to_arrow(rows)))
+        for cause, some in ((EMPTY_VALUE, rows[empty]), (UNREADABLE_VALUE, rows[~empty])):
+            if len(some):
+                example = _example(place(int(some[0])), name, column, int(some[0]))
+                skipped.add(cause, len(some), example)
+                if cause == UNREADABLE_VALUE:
+                    tally.unreadable, tally.example = tally.unreadable + len(some), tally.example or example
+        return np.where(finite, values, np.nan)
+
+
+@dataclass
+class Tally:
+    readable: int = 0
+    unreadable: int = 0
+    example: str = ""
+
+
+def _example(place: str, name: str, column: pa.Array, row: int) -> str:
+    return f"{name} is {show(column, row)}" + (f" in {place}" if place else "")

@@ -1,0 +1,16 @@
+"""The account of what could not be used."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Skipped:
+    """Causes are a few fixed phrases, since they become the labels of a metric."""
+
+    counts: dict[str, int] = field(default_factory=dict)
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def add(self, cause: str, count: int, example: str) -> None:
+        if count:
+            self.counts[cause] = self.counts.get(cause, 0) + int(count)
+            self.examples.setdefault(cause, example)

@@ -1,0 +1,58 @@
+"""Tables in memory, as Arrow."""
+
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from stream_anomaly.errors import InputError
+
+
+def as_table(table: Any) -> pa.Table:
+    if isinstance(table, pd.DataFrame):
+        return _from_frame(table)
+    try:
+        return pa.table(table)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"a {type(table).__name__} is no table; give a DataFrame or an Arrow table"
+        ) from error
+
+
+def _from_frame(frame: pd.DataFrame) -> pa.Table:
+    """Each level of the index counts as a column if it has a name or holds times."""
+    columns = [(_name(label), column) for label, column in frame.items()]
+    taken = {name for name, _ in columns}
+    for level in reversed(range(frame.index.nlevels)):
+        index = frame.index.get_level_values(level)
+        if index.name is not None:
+            name = _name(index.name)
+        elif index.inferred_type in ("datetime64", "datetime", "date", "period"):
+            name = "index" if "time" in taken else "time"
+        else:
+            continue
+        if name not in taken:
+            columns.insert(0, (name, pd.Series(index)))
+    return pa.table([_as_array(column) for _, column in columns], [name for name, _ in columns])
+
+
+def _name(label: Any) -> str:
+    return ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
+
+
+def _as_array(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.
+    if column.dtype != object or pd.api.types.infer_dtype(column) not in (
+        "datetime",
+        "date",
+        "mixed-integer",
+    ):
+        try:
+            return pa.array(column, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            pass
+    return pa.array(
+        [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)], pa.string()
+    )

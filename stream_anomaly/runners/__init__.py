@@ -1,0 +1,1 @@
+"""The ways to run the engine. They own the input, the output and the clock."""
