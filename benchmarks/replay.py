@@ -28,9 +28,9 @@ import sys, numpy as np, pyarrow as pa, pyarrow.csv
 rows, keys, shuffled = map(int, sys.argv[2:])
 random = np.random.default_rng(0)
 order = random.permutation(rows) if shuffled else np.arange(rows)
-minutes = np.datetime_as_string(np.datetime64("2026-01-01", "s") + 60 * np.arange(rows // keys), timezone="UTC")
+minutes = np.datetime64("2026-01-01", "s") + 60 * np.arange(rows // keys)
 table = {
-    "time": pa.array(minutes).take(order // keys),
+    "time": pa.array(np.datetime_as_string(minutes, timezone="UTC")).take(order // keys),
     "key": pa.array([f"host-{n}" for n in range(keys)]).take(order % keys),
     "value": random.normal(100, 5, rows).round(3),
 }
@@ -80,7 +80,7 @@ def main():
 
         ours = replay(ROWS, 1000)
         peer = cost([sys.executable, "-c", PEER, path])
-        figure = f"{ours}; {peer.wall / ours.wall:.1f}x ({peer.cpu / ours.cpu:.1f}x in CPU) pandas and River at {peer}"
+        figure = f"{ours}; {peer.wall / ours.wall:.1f}x pandas and River at {peer}"
         report(
             "10 M rows, 1,000 keys", figure, "4x, 600 MB", peer.wall >= 4 * ours.wall and ours.megabytes < 600
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 def seconds(
     job: Callable[[], object], repeats: int = 3, clock: Callable[[], float] = time.process_time
 ) -> float:
-    """The best of a few runs, so that compiling and a cold cache don't count. CPU time unless told otherwise."""
+    """The best of a few runs, so that compiling doesn't count. CPU time unless told otherwise."""
     best = float("inf")
     for _ in range(repeats):
         start = clock()

@@ -11,7 +11,7 @@ Reason = Literal["recovered", "new_normal", "expired"]
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The start or the end of an incident. Both ids follow from the content, so a repeat has the same ones."""
+    """The start or the end of an incident. The ids follow from the content, so a repeat has the same."""
 
     id: str
     incident: str

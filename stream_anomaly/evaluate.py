@@ -75,7 +75,7 @@ def sweep(detector: Detector) -> list[Detector]:
 def evaluate(
     files: Sequence[Path | str], config: Config, label: str, detectors: Sequence[Detector], warm_up: int = 0
 ) -> Iterator[tuple[Tally, list[str]]]:
-    """Each detector's tally and notes. The first `warm_up` points of a series don't count, up to 15% of it."""
+    """Each detector's tally and notes. A series' first `warm_up` points don't count, up to 15% of it."""
     (monitor,) = config.monitors
     request = config.request()
     with open_files(files, replace(request, values=(*request.values, label))) as source:
@@ -106,7 +106,7 @@ def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) 
 def _line_up(
     result: Result, labels: pd.Series, config: Config
 ) -> Iterator[tuple[Ints, Floats, Flags, Flags]]:
-    """For each key: its times, and for each the label, whether any metric was anomalous, and whether one fired."""
+    """For each key: its times, their labels, whether any metric was anomalous, and whether one fired."""
     (monitor,) = config.monitors
     scores, alerts = result.scores, result.alerts.query("status == 'firing' and kind == 'anomaly'")
     groups = [*(scores[heading(key)] for key in monitor.key), scores["time"].astype("int64")]

@@ -34,8 +34,8 @@ def detect(
 ) -> Result:
     """Replays a DataFrame, a Series with a DatetimeIndex, or an Arrow table.
 
-    The options are a config's keys (`time`, `timezone`, `derive`, `where`, ...) and a monitor's (`value`, `key`,
-    `every`, `agg`, `keep`, `detector`, `alert`, ...). They override `config`, a YAML file or its content.
+    The options are a config's keys (`time`, `timezone`, `derive`, ...) and a monitor's (`value`, `key`,
+    `every`, `agg`, `detector`, `alert`, ...). They override `config`, a YAML file or its content.
     """
     if isinstance(table, pd.Series):
         table = table.to_frame("value" if table.name is None else table.name)
@@ -72,7 +72,7 @@ def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
 
 
 def _zone_of(table: Any) -> str:
-    """The named zone that a DataFrame's times are in, so that seasons and results follow the caller's clock."""
+    """The named zone of a DataFrame's times, so that seasons and results follow the caller's clock."""
     kinds = [table.index.dtype, *table.dtypes] if isinstance(table, pd.DataFrame) else []
     zones = (getattr(kind, "tz", None) for kind in kinds)
     return next(

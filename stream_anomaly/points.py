@@ -41,6 +41,16 @@ class Verdicts(NamedTuple):
         expected, lower, upper, share = np.full((4, points, columns), np.nan)
         return cls(np.full(points, np.nan), expected, lower, upper, share, np.zeros(points, np.uint8))
 
-    def put(self, where: Flags, others: "Verdicts") -> None:
+    def part(self, points: slice) -> "Verdicts":
+        cells = (self.expected[points], self.lower[points], self.upper[points], self.share[points])
+        return Verdicts(self.score[points], *cells, self.view[points])
+
+    def put(self, points: Flags, others: "Verdicts") -> None:
         for mine, theirs in zip(self, others, strict=True):
-            mine[where] = theirs
+            np.asarray(mine)[points] = theirs
+
+
+def any_finite(values: Floats) -> Flags:
+    """Which points have a value in some column."""
+    finite = np.isfinite(values)
+    return np.asarray(finite[:, 0] if values.shape[1] == 1 else finite.any(axis=1))

@@ -27,7 +27,8 @@ def from_local(local: Ints, zone: str) -> Ints:
         return local
     changes, offsets = _changes(zone, local)
     passed = np.searchsorted(changes + offsets[:-1], local, "right")
-    return np.maximum(local - offsets[passed], np.append(np.iinfo(np.int64).min, changes)[passed])
+    earliest = np.append(np.iinfo(np.int64).min, changes)[passed]
+    return np.asarray(np.maximum(local - offsets[passed], earliest))
 
 
 def as_datetime(time: int, zone: str = "UTC") -> datetime:

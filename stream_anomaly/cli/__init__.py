@@ -1,6 +1,5 @@
 """The command line. Commands import the rest when they run, so that --help is quick."""
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -24,7 +23,7 @@ for command in (demo, replay, evaluate):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status: 0 with or without anomalies, 2 for bad input or config, 1 where the machine fails us."""
+    """The exit status: 0 with or without anomalies, 2 for bad input or config, 1 for an I/O failure."""
     words = sys.argv[1:] if arguments is None else arguments
     try:
         return app(list(words) or ["--help"], "stream-anomaly", standalone_mode=False) or 0
@@ -33,8 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         note(f"error: {error}")
     except OSError as error:
-        note(
-            f"error: {os.strerror(error.errno) if error.errno else error}{f': {error.filename}' if error.filename else ''}"
-        )
+        note(f"error: {error}")
         return 1
     return 2

@@ -87,7 +87,8 @@ def evaluate(
         decimal=decimal,
     )
     tried = [other for own in chosen for other in (measure.sweep(own) if sweep else [own])]
-    results, notes = [], {}
+    results = []
+    notes: dict[str, None] = {}
     for own, (tally, own_notes) in zip(
         tried, measure.evaluate(files, config, label, tried, warm_up), strict=True
     ):

@@ -20,18 +20,18 @@ _NUMBER = r"^[+-][0-9.]+$"
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     taken = [path for path in inputs if path and path != STANDARD]
     for path in filter(None, outputs):
-        if path != STANDARD and (path.is_dir() or not path.parent.is_dir()):
-            raise InputError(
-                f"cannot write {path}: {'it is a folder' if path.is_dir() else 'there is no such folder'}"
-            )
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        if not path.parent.is_dir():
+            raise InputError(f"cannot write {path}: there is no such folder")
         if any(path.resolve() == other.resolve() for other in taken):
-            raise InputError(f"{path} is an input or another output already; give this one a name of its own")
+            raise InputError(f"{path} is an input or another output already; choose another name")
         taken.append(path)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch file that becomes `path` if all goes well. `-`, a device or a pipe is written to at the end."""
+    """A scratch file that becomes `path` if all goes well, or is then copied to `-`, a device or a pipe."""
     is_stream = path == STANDARD or (path.exists() and not path.is_file())
     with tempfile.TemporaryDirectory(
         prefix=".stream-anomaly-", dir=None if is_stream else path.resolve().parent

@@ -13,14 +13,14 @@ _MOST_ROWS = 50
 
 
 def print_incidents(replayed: Replayed) -> None:
-    config = replayed.engine.config
+    zone = ZoneInfo(replayed.engine.config.timezone)
     firing = [alert for alert in replayed.alerts if alert.status == "firing"]
     strongest = {alert.id for alert in sorted(firing, key=_strength)[-_MOST_ROWS:]}
     ends = {alert.incident: alert for alert in replayed.alerts if alert.status == "resolved"}
     still_open = {alert.incident for alert in replayed.engine.firing()}
     rows = [
         (
-            f"{datetime.fromisoformat(alert.started).astimezone(ZoneInfo(config.timezone)):%Y-%m-%d %H:%M:%S}",
+            f"{datetime.fromisoformat(alert.started).astimezone(zone):%Y-%m-%d %H:%M:%S}",
             "ongoing" if alert.incident in still_open else _lasted(ends.get(alert.incident)),
             alert.severity,
             alert.message + "".join(f"; {name}={cell}" for name, cell in (alert.row or {}).items()),
@@ -29,11 +29,9 @@ def print_incidents(replayed: Replayed) -> None:
         if alert.id in strongest
     ]
     if rows:
-        print_table((f"started ({config.timezone})", "lasted", "severity", "what happened"), rows)
+        print_table((f"started ({zone.key})", "lasted", "severity", "what happened"), rows)
     if len(firing) > len(rows):
-        print(
-            f"These are the {len(rows)} strongest of {len(firing):,} incidents; --alerts PATH writes them all."
-        )
+        print(f"These are the {len(rows)} strongest of {len(firing):,} incidents; --alerts PATH writes all.")
     print(outcome(replayed))
 
 

@@ -37,7 +37,7 @@ class Absence:
         own["due"] = self._fire(series, until, int(own["due"]), int(own["patience"]), int(own["last_real"]))
 
     def _fire(self, series: int, until: int, due: int, patience: int, last: int) -> int:
-        """Fires if the series was due before `until`, waiting on while it is to keep quiet. Returns the new `due`."""
+        """Fires if the series was due before `until`, or once it needn't keep quiet. Returns `due`."""
         while MISSING < due < until:
             moment = self._readings.moment_after(due)
             if not (self._quiet.silenced_at(series, due) or self._quiet.muted(series, moment)):

@@ -1,4 +1,4 @@
-"""Reduces the events of a bucket to one value. Events are added in order of arrival, so sums are repeatable."""
+"""Reduces the events of a bucket to one value. They are added in order of arrival, so sums are repeatable."""
 
 import numpy as np
 

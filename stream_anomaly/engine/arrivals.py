@@ -27,16 +27,19 @@ class Arrivals:
         return len(self.time)
 
     def take(self, which: Flags | Ints) -> "Arrivals":
-        return Arrivals(self.series[which], self.time[which], self.row[which], self.values[which])
+        at = np.flatnonzero(which) if which.dtype == np.bool_ else which
+        return Arrivals(self.series.take(at), self.time.take(at), self.row.take(at), self.values.take(at, 0))
+
+    def where(self, kept: Flags) -> "Arrivals":
+        """Like `take`, but free where all are kept."""
+        return self if kept.all() else self.take(kept)
 
     def grouped(self) -> "Arrivals":
         """Points in any order, brought into the order that this class promises."""
         if (self.series[1:] >= self.series[:-1]).all():
             return self
         order = _order_by(self.series, np.zeros(self.series.max() + 2, np.int64), np.empty_like(self.series))
-        return Arrivals(
-            *(column.take(order, 0) for column in (self.series, self.time, self.row, self.values))
-        )
+        return self.take(order)
 
     @cached_property
     def runs(self) -> tuple[Ints, Ints]:

@@ -1,4 +1,4 @@
-"""A detector's state for many series, in blocks: it grows without copying, and only changed blocks are saved."""
+"""A detector's state for many series, in blocks: it grows without copying, and is saved block by block."""
 
 import numpy as np
 
@@ -27,10 +27,9 @@ class Blocks:
             end = int(np.searchsorted(points.series, (number + 1) * self._rows))
             rows, bounds = points.series[run:end] - number * self._rows, points.bounds[run : end + 1]
             part = slice(bounds[0], bounds[-1])
-            own = Points(rows, bounds - bounds[0], *(column[part] for column in points[2:]))
-            self._detector.judge(
-                self._block(number, int(rows[-1]) + 1), own, Verdicts(*(column[part] for column in out))
-            )
+            cells = (points.time[part], points.local[part], points.step[part], points.values[part])
+            block = self._block(number, int(rows[-1]) + 1)
+            self._detector.judge(block, Points(rows, bounds - bounds[0], *cells), out.part(part))
             run = end
         return out
 

@@ -10,7 +10,7 @@ from stream_anomaly.engine.aggregates import Aggregate
 from stream_anomaly.engine.arrivals import EMPTY, PARTIAL, WHOLE, Arrivals, bounds_of, grown
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.jit import kernel
-from stream_anomaly.points import Floats, Ints, State
+from stream_anomaly.points import Floats, Ints, State, any_finite
 
 _UNSET = -(2**62)
 _MOST_POINTS = 500_000  # at a time, however many empty buckets a long silence leaves
@@ -19,13 +19,14 @@ _SERIES = np.dtype([("seen", np.bool_), ("last", np.int64)], align=True)
 
 
 class Buckets:
-    """Events may come in any order until their bucket closes. While they wait, `time` is the bucket's number."""
+    """Events may come in any order until their bucket closes. Meanwhile their `time` is its number."""
 
     def __init__(self, grid: Grid, aggregate: Aggregate, columns: int, expiry: int) -> None:
         self.grid, self.aggregate = grid, aggregate
         # Empty buckets go on until one of them is late enough to expire the series.
         self._reach = expiry // grid.every + 2 if aggregate.adds_up else 0
-        self._waiting = [Arrivals(*np.zeros((3, 0), np.int64), aggregate.prepare(np.zeros((0, columns))))]
+        none = np.zeros(0, np.int64)
+        self._waiting = [Arrivals(none, none, none, aggregate.prepare(np.zeros((0, columns))))]
         self._unmerged = 0
         self._open = _UNSET  # earlier buckets are closed
         self._whole = _UNSET  # earlier buckets were watched for only a part of their time, if at all
@@ -50,9 +51,9 @@ class Buckets:
         late = buckets < self._open
         if self.aggregate.folds and self._unmerged > _MERGE_AFTER + len(self._waiting[0]):
             self._gather()
-        self._waiting.append(waiting.take(~late) if late.any() else waiting)
+        self._waiting.append(waiting.where(~late))
         self._unmerged += len(events)
-        return events.take(np.flatnonzero(late))
+        return events.take(late)
 
     def close(self, time: int) -> Iterator[Arrivals]:
         """The points of the buckets that have ended by this time, earlier ones first."""
@@ -143,15 +144,14 @@ class Buckets:
         values = np.vstack((closed.values, np.zeros(closed.values.shape[1])))[source]
         kinds = np.where(source < 0, EMPTY, np.where(buckets < self._whole, PARTIAL, WHOLE))
         points = Arrivals(series, self.grid.starts(buckets), kinds, values)
-        unusable = np.isnan(values).all(axis=1)  # a sum can overflow
-        return points.take(~unusable) if unusable.any() else points
+        return points.where(any_finite(values))  # a sum can overflow
 
 
 @kernel
 def _fill(
     state: NDArray[Any], series: Ints, buckets: Ints, start: int, end: int, reach: int, out: Ints
 ) -> int:
-    """Lists series, bucket and position in the input, with position -1 for the empty buckets from `start` on."""
+    """Lists series, bucket and position in the input; the position is -1 for an empty bucket."""
     count = position = 0
     for number in range(len(state)):
         own = state[number]

@@ -43,7 +43,7 @@ class Engine:
             self._monitors[own.name] = Monitor(config, own, muters, self.skipped, on_scores)
 
     def feed(self, rows: pa.RecordBatch, until: int | None = None) -> list[Alert]:
-        """Judges points at once and adds events to their buckets; then, given `until`, does what `advance` does."""
+        """Judges points at once and adds events to their buckets; then advances to `until`, if given."""
 
         def step(monitor: Monitor) -> None:
             if len(rows):
@@ -62,7 +62,7 @@ class Engine:
         return self._each(lambda monitor: monitor.skip(time))
 
     def expire(self, time: int) -> list[Alert]:
-        """Forgets the series that have long been silent, and closes their incidents. It costs a pass over all."""
+        """Forgets the series that have long been silent, and closes their incidents."""
         return self._each(lambda monitor: monitor.expire(time))
 
     def finish(self) -> list[Alert]:

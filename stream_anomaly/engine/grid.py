@@ -11,7 +11,7 @@ _RECENT = np.array([1_700_000_000 * 10**9])
 
 
 class Grid:
-    """Numbers buckets. Those over an hour follow the wall clock, so a day can have 23 hours; weeks start on Monday."""
+    """Numbers buckets. Those over an hour follow the wall clock, and weeks start on Monday."""
 
     def __init__(self, every: int, zone: str) -> None:
         self.every = every

@@ -39,7 +39,7 @@ class Incidents:
         self.series = np.zeros(0, _SERIES)
 
     def wanted(self, values: Floats, verdicts: Verdicts) -> Flags:
-        """The points that are anything but calm, less those whose direction or size the user doesn't care for."""
+        """The points that are anything but calm, less those of a direction or size that isn't wanted."""
         wanted = verdicts.score > _CALM * self._limit
         rules, at = self._rules, np.flatnonzero(wanted)
         columns = strangest_columns(verdicts, at)
@@ -71,7 +71,7 @@ class Incidents:
 
 
 def strangest_columns(verdicts: Verdicts, points: Ints) -> Ints:
-    return np.nan_to_num(verdicts.share[points], nan=-np.inf).argmax(axis=1)
+    return np.asarray(np.nan_to_num(verdicts.share[points], nan=-np.inf).argmax(axis=1))
 
 
 @kernel

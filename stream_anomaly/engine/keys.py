@@ -28,7 +28,7 @@ class KeyIndex:
         return self.keys[number] or ()
 
     def numbers(self, columns: Sequence[pa.Array], rows: int, limit: int) -> Ints:
-        """Each row's number. New keys get theirs in order of arrival, and REFUSED once the limit is reached."""
+        """Each row's number. New keys get theirs in order of arrival, and REFUSED past the limit."""
         if not columns:
             return np.full(rows, self._number((), limit))
         codes, count = _codes(columns[0])

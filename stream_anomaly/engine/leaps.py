@@ -1,5 +1,7 @@
 """Holds back a row whose time leaps far from the stream's, until later rows confirm the leap or refute it."""
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 
@@ -75,7 +77,7 @@ class LeapGate:
         if len(opening) < _OPENING and not last and len(times) <= _MOST_HELD:
             return False
         ordered = np.unique(times[opening]).tolist()
-        gaps = sorted(later - earlier for earlier, later in zip(ordered, ordered[1:], strict=False)) or [0]
+        gaps = sorted(later - earlier for earlier, later in pairwise(ordered)) or [0]
         usual, middle = min(gaps[(len(gaps) - 1) // 2], LONGEST), ordered[len(ordered) // 2]
         first, far = times[: opening[-1] + 1], max(DAY, _FAR * usual)
         fates[: len(first)] = (first < middle - far) * _STRAY
@@ -84,7 +86,7 @@ class LeapGate:
 
 
 def _joined(first: pa.RecordBatch, second: pa.RecordBatch) -> pa.RecordBatch:
-    """One batch's column may be plain text or whole numbers where the other's is a dictionary or fractions."""
+    """A column may be plain text in one batch and a dictionary in the next."""
     tables = [
         pa.table([_plain(column) for column in rows.columns], rows.schema.names) for rows in (first, second)
     ]

@@ -106,7 +106,7 @@ class Monitor:
                 self._on_scores(score_table(self._schema, self.config, self.series, scored))
 
     def _admit(self, points: Arrivals) -> Iterator[tuple[Arrivals, Ints, Ints]]:
-        """The points that are on time, with their steps and ties; in rounds, where a series expires in between."""
+        """The points that are on time, with their steps and ties; in rounds, if a series expires midway."""
         while len(points):
             fate, step, tie, silence = self.timeline.admit(points)
             if not fate.any():
@@ -124,7 +124,7 @@ class Monitor:
             self._forget(series)
 
     def _judge(self, points: Arrivals, step: Ints, last: bool) -> Verdicts:
-        """Silenced points and partial buckets get no verdict, except a last bucket that is too high already."""
+        """Silenced points and partial buckets get no verdict, bar a last bucket that is too high already."""
         partial = points.row == PARTIAL
         rises_count = last and self.buckets and self.buckets.aggregate.only_grows
         seen = ~(self._quiet.silenced(points) | (partial & (not rises_count)))

@@ -22,7 +22,7 @@ class Names(msgspec.Struct):
 
 
 def folder_of(config: Config, monitor: MonitorConfig) -> str:
-    """A name for all that decides which points a monitor sees. Its state is kept while this stays the same."""
+    """A name for all that decides which points a monitor sees. Its state is kept while that stays."""
     text = " ".join([*monitor.key, *monitor.value, monitor.where or "", config.where or ""])
     for name, expression in reversed(config.derive.items()):
         if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE):

@@ -8,13 +8,13 @@ import pyarrow as pa
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.keys import REFUSED, KeyIndex
-from stream_anomaly.points import Ints
+from stream_anomaly.points import Ints, any_finite
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
 from stream_anomaly.rows.skipped import Skipped
 
 
 class Series:
-    """A key has a series for each metric, numbered side by side, or one for them all if it is multivariate."""
+    """A key has a series for each metric, numbered side by side, or one for all if it is multivariate."""
 
     def __init__(self, monitor: MonitorConfig, filters: Sequence[str]) -> None:
         self._monitor = monitor
@@ -38,7 +38,7 @@ class Series:
         )
 
     def points(self, rows: pa.RecordBatch, most_series: int, skipped: Skipped) -> Arrivals:
-        """The rows' values, in the rows' order, less empty ones and those that the monitor's `where` leaves out."""
+        """The rows' values, in order, less empty ones and those that the monitor's `where` leaves out."""
         monitor, row = self._monitor, np.arange(len(rows))
         if self._filter:
             row = np.flatnonzero(to_numpy(rows[self._filter]))
@@ -58,8 +58,7 @@ class Series:
             series = (points.series[:, None] * self.per_key + np.arange(self.per_key)).ravel()
             time, row = points.time.repeat(self.per_key), points.row.repeat(self.per_key)
             points = Arrivals(series, time, row, points.values.reshape(-1, 1))
-        empty = np.isnan(points.values).all(axis=1)
-        return points.take(~empty) if empty.any() else points
+        return points.where(any_finite(points.values))
 
     def release_all_but(self, in_use: Ints) -> None:
         """Frees the numbers of the keys that have none of these series."""

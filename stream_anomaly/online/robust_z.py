@@ -26,7 +26,7 @@ class RobustZ(Detector):
     name: ClassVar[str] = "robust-z"
 
     window: int = Field(288, ge=3, le=1_000_000)
-    threshold: float = Field(8.0, gt=0)
+    threshold: float = Field(10.0, gt=0)
 
     @property
     def limit(self) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from stream_anomaly.durations import MINUTE
 from stream_anomaly.errors import InputError
 from stream_anomaly.online.step import VOTE_SIZE, steps_of
-from stream_anomaly.points import Floats, Ints, Points, State, Verdicts
+from stream_anomaly.points import Floats, Ints, Points, State, Verdicts, any_finite
 
 if TYPE_CHECKING:
     from stream_anomaly.online.detector import Detector
@@ -39,7 +39,7 @@ class SingleSeries:
         if dimensions not in (0, 1):
             wanted = "a row of columns, or a table" if multivariate else "a number, or a flat array"
             raise InputError(f"{self._detector.name} takes {wanted}, not an array of shape {given.shape}")
-        table = np.require(given.reshape(-1, given.shape[-1] if multivariate else 1), requirements="CW")
+        table = np.require(given.reshape(-1, given.shape[-1] if multivariate else 1), requirements=["C", "W"])
         out = self._judge(table, *self._times(times, len(table)))
         point: Any = slice(None) if dimensions else 0
         cell = (point, slice(None) if multivariate else 0)
@@ -73,7 +73,7 @@ class SingleSeries:
         if (finite := np.isfinite(table)).all():
             run = Points(np.zeros(1, np.int64), np.array([0, count]), time, local, step, table)
             self._detector.judge(self._state, run, out)
-        elif (present := finite.any(axis=1)).any():
+        elif (present := any_finite(table)).any():
             table = np.where(finite, table, np.nan)[present]
             run = Points(
                 np.zeros(1, np.int64),

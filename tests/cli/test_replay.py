@@ -141,7 +141,7 @@ def test_no_input_and_no_earlier_result_is_lost(cli, points, tmp_path):
     before, earlier = points.read_bytes(), tmp_path / "scores.csv"
     earlier.write_text("earlier")
     assert cli("replay", points, "--scores", points).status == 2
-    assert cli("replay", points, "--value", "host", "--scores", earlier).status == 2
+    assert cli("replay", points, "--value", "nothing", "--scores", earlier).status == 2
     assert (points.read_bytes(), earlier.read_text()) == (before, "earlier")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["points.csv", "scores.csv"]
 
