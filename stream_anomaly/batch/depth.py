@@ -79,7 +79,7 @@ class Regions:
             if not len(corners) or excess.max() <= _SLACK / 2:
                 break
             corners = _clipped(corners, excess[:, excess.argmax() % len(limits)])
-        return corners
+        return np.asarray(corners)
 
     def radius(self, k: int, center: Floats, directions: Floats) -> Floats:
         """How many times each direction fits between the centre and the polygon's edge."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_anomaly.points import Floats, Ints
+from stream_anomaly.points import Flags, Floats, Ints
 
 Search = Callable[[Floats, int], tuple[Floats, Ints]]
 """For each query, the distances to that many nearest places in ascending order, and those places."""
@@ -26,13 +26,13 @@ class Neighbours(NamedTuple):
     queries: Ints
     distances: Floats  # queries x neighbours, like the next two
     places: Ints
-    counts: Ints  # rows at that place; a row is not its own neighbour
+    counts: Ints | Flags  # rows at that place; a row is not its own neighbour
     radius: Floats  # the distance to the k-th row
 
     def mean(self, figures: Floats) -> Floats:
         """Over all rows within the radius, however many are tied there."""
-        weights = np.where(self.distances <= self.radius[:, None], self.counts, 0)
-        return np.asarray(np.einsum("ij,ij->i", weights, figures) / np.einsum("ij->i", weights))
+        weights = (self.distances <= self.radius[:, None]) * self.counts
+        return np.asarray(np.einsum("ij,ij->i", weights, figures) / weights.sum(axis=1))
 
 
 class Space(NamedTuple):
@@ -44,9 +44,11 @@ class Space(NamedTuple):
     def around(self, rows: Floats, queries: Ints, width: int) -> Neighbours:
         """`rows` are new ones, or else `places` itself."""
         distances, places = self.search(rows[queries], min(width, len(self.places)))
-        counts = self.counts[places]
-        if rows is self.places:
-            counts -= places == queries[:, None]
+        own = rows is self.places
+        others = places != (queries[:, None] if own else -1)
+        if self.counts.max() == 1:
+            return Neighbours(queries, distances, places, others, distances[:, self.k - 1 + own].copy())
+        counts = self.counts[places] - ~others
         kth = (counts.cumsum(axis=1) >= self.k).argmax(axis=1)
         return Neighbours(queries, distances, places, counts, distances[np.arange(len(queries)), kth])
 
@@ -73,20 +75,21 @@ class OutlierFactors:
         self._space = space
         near = self._around(space.places)
         self._radius = near.radius if near.radius.all() else self._widened(near)
-        self._reach = self._mean_reach(space.places, near)
-        self.fitted = self._reach * self._mean(space.places, near, lambda part: 1 / self._reach[part.places])
+        self._density = 1 / self._mean_reach(space.places, near)
+        self.fitted = self._mean_density(space.places, near) / self._density
 
     def score(self, rows: Floats) -> Floats:
         near = self._around(rows)
-        return self._mean_reach(rows, near) * self._mean(
-            rows, near, lambda part: 1 / self._reach[part.places]
-        )
+        return self._mean_density(rows, near) * self._mean_reach(rows, near)
 
     def _around(self, rows: Floats) -> Neighbours:
         return self._space.around(rows, np.arange(len(rows)), self._space.k + 2)
 
     def _mean_reach(self, rows: Floats, near: Neighbours) -> Floats:
         return self._mean(rows, near, lambda part: np.maximum(part.distances, self._radius[part.places]))
+
+    def _mean_density(self, rows: Floats, near: Neighbours) -> Floats:
+        return self._mean(rows, near, lambda part: self._density[part.places])
 
     def _mean(self, rows: Floats, near: Neighbours, figure: Callable[[Neighbours], Floats]) -> Floats:
         means = np.empty(len(rows))

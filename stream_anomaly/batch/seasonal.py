@@ -27,7 +27,7 @@ def shesd(
     direction: Direction = "both",
     alpha: Probability = 0.05,
     only_last: bool | Literal["day", "hr"] = False,
-    threshold: Literal["med_max", "p95", "p99"] | None = None,
+    threshold: Literal["None", "med_max", "p95", "p99"] | None = None,
     longterm_period: Count | None = None,
     times: Any = None,
 ) -> Result:
@@ -62,7 +62,7 @@ def shesd(
 
     clock = None if times is None else _clock(times, len(values))
     least = None
-    if threshold:
+    if threshold in _PEAK_QUANTILES:
         blocks = rows // period if clock is None else clock[rows] // DAY
         peaks = np.maximum.reduceat(values[rows], np.flatnonzero(np.diff(blocks, prepend=blocks[0] - 1)))
         least = np.quantile(peaks, _PEAK_QUANTILES[threshold])
@@ -111,14 +111,10 @@ def decompose(values: Floats, period: int) -> tuple[Floats, Floats]:
 
 def phase_quantile(values: Floats, period: int, quantile: float) -> Floats:
     """For each phase, the nearest of its own values (the lower of two), or NaN where it has none."""
-    ordered = np.sort(by_phase(values, period), axis=0)
+    cycles = np.concatenate([values, np.full(-len(values) % period, np.nan)]).reshape(-1, period)
+    ordered = np.sort(cycles, axis=0)
     ranks = np.ceil(quantile * ((~np.isnan(ordered)).sum(axis=0) - 1) - 0.5).astype(np.int64)
     return np.asarray(ordered[ranks, np.arange(period)])
-
-
-def by_phase(values: Floats, period: int) -> Floats:
-    """A row for each cycle, the last one padded with NaN."""
-    return np.concatenate([values, np.full(-len(values) % period, np.nan)]).reshape(-1, period)
 
 
 def _clock(times: Any, count: int) -> Ints:

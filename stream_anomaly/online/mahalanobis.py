@@ -130,7 +130,7 @@ def _judge(
                 # Distances from a covariance of few points run high.
                 trust = 1 - min((columns + 2) / min(learnt, window), 0.5)
                 far, sudden = np.sqrt(far * trust) - slack, np.sqrt(sudden * trust) - recent_slack
-                view = RECENT if sudden > far and far <= threshold else USUAL
+                view = RECENT if far <= threshold < sudden else USUAL
                 scores[i], views[i] = max(far, sudden, 0.0), view
                 radius = (threshold + slack) / np.sqrt(trust)
                 for j in range(columns):
@@ -146,7 +146,9 @@ def _judge(
 
             rate = 0.0 if outage else 1 / min(learnt + 3, window)
             _learn(usual, rate * far_weight, rate * far_weight)
-            _learn(recent, rate * sudden_weight, 0.0 if outage else _RECENT_RATE * sudden_weight)
+            strays = strays + 1 if sudden_weight < 1 and not outage else 0
+            pull = 1.0 if strays >= _STRAYS else 0.0 if outage else _RECENT_RATE * sudden_weight
+            _learn(recent, rate * sudden_weight, pull)
             if judged:
                 total = _TINY
                 for j in range(columns):
@@ -161,10 +163,6 @@ def _judge(
             if stale:
                 _add_doubts(usual, doubts[USUAL], absent, rate * far_weight)
                 _add_doubts(recent, doubts[RECENT], stale, rate * sudden_weight)
-            strays = strays + 1 if sudden_weight < 1 else 0
-            if strays >= _STRAYS:
-                for j in range(columns):
-                    recent[MEAN, j] += (1 - _RECENT_RATE * sudden_weight) * recent[DEVIATION, j]
             _note(values, i, notes, window)
             learnt += 1
             if learnt % block == 0:

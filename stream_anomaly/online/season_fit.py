@@ -3,17 +3,19 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_anomaly.batch.esd import esd
-from stream_anomaly.batch.seasonal import by_phase, decompose, phase_quantile
+from stream_anomaly.batch.seasonal import decompose, phase_quantile
 from stream_anomaly.points import Floats
 
 _WEEKLY_GAIN = 0.7
+_WILD = 100  # times the usual departures; STL never quite recovers from much more
 
 
 class Fit(NamedTuple):
     expected: Floats  # for each phase, from that of the window's first slot
-    doubt: Floats  # how far the cycles disagree there
+    doubt: Floats  # how far the cycles disagree there, and how far values swing within the slot
     scale: float
     critical: float  # in scales
     errors: Floats  # for each slot, had it been left out of the fit
@@ -27,20 +29,27 @@ def is_weekly(window: Floats, day: int) -> bool:
     return bool(np.nanquantile(weekly, 0.8) < _WEEKLY_GAIN * np.nanquantile(daily, 0.8))
 
 
-def fit_season(window: Floats, period: int, max_anoms: float, alpha: float) -> Fit | None:
+def fit_season(
+    window: Floats, swings: NDArray[np.float32], period: int, max_anoms: float, alpha: float
+) -> Fit | None:
     """None where too little of the window is filled."""
-    filled = ~np.isnan(window)
-    counts = by_phase(np.where(filled, 1.0, 0.0), period)
-    cycles = filled.sum() / max(np.count_nonzero(np.nansum(counts, axis=0)), 1)
+    filled, usual = ~np.isnan(window), phase_quantile(window, period, 0.5)
+    known = np.flatnonzero(~np.isnan(usual))
+    cycles = filled.sum() / len(known)
     if cycles < 1.5 or filled.sum() < 4:
         return None
-    usual = phase_quantile(window, period, 0.5)
-    known = np.flatnonzero(~np.isnan(usual))
-    usual = np.interp(np.arange(period), known, usual[known], period=period)
-    season, _ = decompose(np.where(filled, window, np.resize(usual, len(window))), period)
-    rest = (window - season)[filled]
+    usual = np.resize(np.interp(np.arange(period), known, usual[known], period=period), len(window))
+    departures = np.nan_to_num(window - usual)
+    wild = _WILD * np.quantile(np.abs(departures[filled]), 0.95)
+    season, _ = decompose(usual + departures.clip(-wild, wild), period)
+
+    # Hours at which a shop is always closed say nothing of its noise, and would shrink the MAD.
+    noisy = filled & np.resize(phase_quantile(np.abs(departures), period, 1) > 0, len(window))
+    rest = (window - season)[noisy if noisy.sum() >= max(filled.sum() / 5, 8) else filled]
     level, scale, critical = esd(rest, max(int(max_anoms * len(rest)), 1), alpha, "both", robust=True).band
     errors = (window - season - level) * cycles / (cycles - 1)
-    doubt = np.nan_to_num(phase_quantile(np.abs(errors), period, 0.75))
+    doubt = phase_quantile(np.abs(errors), period, 0.75)
+    doubt += phase_quantile(np.where(filled, swings, np.nan), period, 0.5)
     # The season has absorbed some of the window's noise, and adds its own to the next point's.
-    return Fit(season[:period] + level, doubt, scale * np.sqrt((cycles + 1) / (cycles - 1)), critical, errors)
+    scale *= np.sqrt((cycles + 1) / (cycles - 1))
+    return Fit(season[:period] + level, np.nan_to_num(doubt), scale, critical, errors)

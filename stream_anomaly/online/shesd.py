@@ -4,6 +4,7 @@ from typing import ClassVar, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from stream_anomaly.durations import DAY, HOUR
@@ -23,12 +24,15 @@ SCALE, CRITICAL, OUTAGE, FINGERPRINT, PEAK, ROUTINE = 0, 1, 2, 3, 4, 6
 _PATIENCE = 32  # points without a step, after which the events count as irregular
 _REFITS = 5  # in the time that the window covers, but at most one a period
 _BLOCKS, _BLOCKS_PER_PERIOD = 32, 4
+_ALIKE = 1.1
+_HUGE = 1e37  # swings are single precision
 
 
 class _Memory(NamedTuple):
     counters: Ints
     figures: Floats
     history: Floats  # a ring with the first value of each slot
+    swings: NDArray[np.float32]  # and one with how far the slot's later values went from it
     season: Floats  # the expected value at each phase, and its doubt
     peaks: Floats
 
@@ -73,6 +77,7 @@ class SHESD(Detector):
             np.zeros((series, BLOCK + 1), np.int64),
             np.zeros((series, ROUTINE + 2)),
             np.zeros((series, window)),
+            np.zeros((series, window), np.float32),
             np.zeros((series, 2, period)),
             np.zeros((series, 2, _BLOCKS)),
         )._asdict()
@@ -96,8 +101,8 @@ class SHESD(Detector):
         counted = not step and self.period is not None and self.period.points > 0
         width, period, window = lay_out(self.period, self.window, HOUR if counted else step)
         if counted:
-            width, now = 1, int(counters[SEEN])
-        counters[COUNTED:] = counted, step, now - step // 2, width, period, window, -1, 0, 0, 0
+            width, now = 1, int(counters[SEEN]) + 1
+        counters[COUNTED:] = counted, step, now + step // 2, width, period, window, -1, 0, 0, 0
         counters[DUE] = 2 * period + round(_chance(series) * period / 4)
         series.history[:], series.figures[OUTAGE] = np.nan, 0
         return True
@@ -105,14 +110,14 @@ class SHESD(Detector):
     def _refit(self, series: _Memory) -> None:
         from stream_anomaly.online.season_fit import fit_season, is_weekly
 
-        counters, figures, history, season, peaks = series
+        counters, figures, history, swings, season, peaks = series
         period, last = int(counters[PERIOD]), int(counters[SLOT])
         slots = np.arange(max(last + 1 - counters[WINDOW], 0), last + 1)
-        window = history[slots % counters[WINDOW]]
+        window, swings = history[slots % counters[WINDOW]], swings[slots % counters[WINDOW]]
         daily = not self.period and abs(period * counters[WIDTH] - DAY) < HOUR
         cycle = 7 * period if daily and len(window) >= 14 * period and is_weekly(window, period) else period
         counters[DUE] = last + round(max(period, len(window) / _REFITS) * (0.75 + _chance(series) / 2))
-        if not (fit := fit_season(window, cycle, self.max_anoms, self.alpha)):
+        if not (fit := fit_season(window, swings, cycle, self.max_anoms, self.alpha)):
             return
         if not counters[CYCLE]:  # no point was judged yet, so the window stands in for the first peaks
             peaks[:], figures[PEAK:] = 0, 0
@@ -133,6 +138,7 @@ def _judge(
     all_counters: Ints,
     all_figures: Floats,
     history: Floats,
+    swings: NDArray[np.float32],
     season: Floats,
     peaks: Floats,
     threshold: float,
@@ -175,12 +181,16 @@ def _judge(
                 out.expected[i, 0], out.lower[i, 0], out.upper[i, 0] = expected, lower, upper
                 if figures[OUTAGE]:
                     continue
-                side = PEAK + int(value > expected)
-                figures[side] = max(figures[side], abs(value - expected))
-            if slot > counters[SLOT]:
+                if abs(value - expected) > _ALIKE * doubt:  # what recurs at one phase widens only that
+                    side = PEAK + int(value > expected)
+                    figures[side] = max(figures[side], abs(value - expected))
+            place, value = slot % counters[WINDOW], min(max(value, -_HUGE), _HUGE)
+            if slot == counters[SLOT] >= 0:
+                swings[series, place] = max(swings[series, place], abs(value - history[series, place]))
+            elif slot > counters[SLOT]:
                 for skipped in range(max(counters[SLOT] + 1, slot - counters[WINDOW]), slot):
                     history[series, skipped % counters[WINDOW]] = np.nan
-                history[series, slot % counters[WINDOW]] = min(max(value, -1e100), 1e100)
+                history[series, place], swings[series, place] = value, 0.0
                 counters[SLOT] = slot
                 if slot >= counters[DUE]:
                     return run, i
@@ -193,7 +203,7 @@ def _expect(counters: Ints, season: Floats, slot: int, within: int) -> tuple[flo
     now, then = slot % counters[CYCLE], (slot + 1) % counters[CYCLE]
     part = (within - within % max(counters[STEP], 1)) / counters[WIDTH]
     change = season[0, then] - season[0, now]
-    return season[0, now] + part * change, season[1, now] + (abs(change) if part else 0.0)
+    return season[0, now] + part * change, max(season[1, now], abs(change) if part else 0.0)
 
 
 @kernel

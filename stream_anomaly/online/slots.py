@@ -43,8 +43,11 @@ class Layout(NamedTuple):
 def capacity(period: Span | None, window: Span | None) -> tuple[int, int]:
     """The most slots that a season and a window can need, whatever the step."""
     points = period.points if period else 0
-    slots = (window and window.points) or max(min(_PERIODS * points, _MOST_SLOTS), 4 * points) or _MOST_SLOTS
-    return points or slots // 2, slots
+    if window:
+        slots = window.points or max(_MOST_SLOTS, 4 * points)
+        return points or slots // 2, slots
+    slots = max(min(_PERIODS * points, _MOST_SLOTS), 4 * points) or _MOST_SLOTS
+    return points or slots // 3, slots
 
 
 def lay_out(period: Span | None, window: Span | None, step: int) -> Layout:
