@@ -104,6 +104,9 @@ class Config(Settings):
     derive: dict[str, str] = Field(default_factory=dict)
     where: str | None = None
     state: Path | None = None
+    grace: Duration = 10 * SECOND  # how long `run` waits for rows that come out of order
+    checkpoint: Duration = Field(30 * SECOND, gt=0)
+    metrics: str | None = None  # where `run` listens
     monitors: tuple[MonitorConfig, ...] = Field(default_factory=lambda: (MonitorConfig(),), min_length=1)
     sinks: tuple[dict[str, Any], ...] = ()
 
@@ -151,6 +154,15 @@ class Config(Settings):
                 )
             chain.append(named[name])
         return chain[1:]
+
+    @field_validator("metrics")
+    @classmethod
+    def _an_address(cls, address: str | None) -> str | None:
+        if address and not (
+            re.fullmatch(r"(\S*:)?[0-9]{1,5}", address) and int(address.split(":")[-1]) < 65536
+        ):
+            raise ValueError("write it as a port or as host:port, such as 0.0.0.0:9464")
+        return address
 
     @field_validator("timezone")
     @classmethod

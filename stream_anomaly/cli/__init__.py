@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import typer
 
+from stream_anomaly.cli.check import check
 from stream_anomaly.cli.demo import demo
 from stream_anomaly.cli.evaluate import evaluate
 from stream_anomaly.cli.replay import replay
+from stream_anomaly.cli.run import run
 from stream_anomaly.cli.terminal import note
 from stream_anomaly.errors import InputError
 
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, replay, evaluate):
+for command in (demo, replay, run, check, evaluate):
     app.command()(command)
 
 

@@ -1,6 +1,6 @@
 """`stream-anomaly replay`"""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from stream_anomaly.cli import options
+from stream_anomaly.cli.log import logging_to_terminal
 from stream_anomaly.cli.terminal import note, progress_bar
 from stream_anomaly.errors import InputError
 
@@ -45,6 +46,10 @@ def replay(
     scores: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Write every point's score, as CSV or Parquet.")
     ] = None,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save what was learnt, to warm up a later `run`.")
+    ] = None,
+    send: Annotated[bool, typer.Option("--send", help="Deliver to the config's network sinks too.")] = False,
 ) -> None:
     """Run files of points or events through a detector, and show the incidents."""
     from stream_anomaly.cli import outputs, summary
@@ -75,10 +80,19 @@ def replay(
     outputs.check_outputs([alerts, scores], [*files, config])
 
     open_scores = partial(outputs.table_writer, scores, score_schema(settings)) if scores else nullcontext
-    with open_files(files, settings.request()) as source:
+    with ExitStack() as stack:
+        handover = None
+        if state or send or any(sink.get("type") == "file" for sink in settings.sinks):
+            from stream_anomaly.runners.live.handover import handing_over
+
+            stack.enter_context(logging_to_terminal())
+            handover = stack.enter_context(handing_over(settings, state, send))
+        source = stack.enter_context(open_files(files, settings.request()))
         summary.print_choices(None if settings.time else source.time, source.numbers)
         with progress_bar(lambda: source.progress):
-            replayed = runner.replay(source, settings, open_scores)
+            resume = handover.resume if handover else runner.afresh
+            replayed = runner.replay(source, settings, open_scores, not state, resume)
+        undelivered = handover.finish(replayed) if handover else []
     if alerts:
         with outputs.replacing(alerts) as scratch, scratch.open("wb") as file:
             file.writelines(alert.to_json() + b"\n" for alert in replayed.alerts)
@@ -88,3 +102,5 @@ def replay(
         summary.print_incidents(replayed)
     for line in replayed.notes:
         note(line)
+    if undelivered:
+        raise OSError("; ".join(undelivered))

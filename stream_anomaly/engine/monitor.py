@@ -69,6 +69,7 @@ class Monitor:
             self._process([points.grouped()], rows)
 
     def advance(self, time: int) -> None:
+        self.timeline.awaited_from = time
         if self.buckets:
             self._process(self.buckets.close(time))
             time = self.buckets.closed_until

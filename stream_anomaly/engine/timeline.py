@@ -60,6 +60,7 @@ class Timeline:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.series = np.zeros(0, _SERIES)
+        self.awaited_from = NEVER  # a point from here on is not late, though others of its series overtook it
 
     @property
     def longest_expiry(self) -> int:
@@ -75,7 +76,7 @@ class Timeline:
             np.empty(count, np.int64),
             np.empty((count, 3), np.int64),
         )
-        _admit(self.series, self.rules, series, bounds, points.time, points.row, out)
+        _admit(self.series, self.rules, self.awaited_from, series, bounds, points.time, points.row, out)
         return out
 
     def overdue(self, time: int) -> Ints:
@@ -106,7 +107,14 @@ def expiry_of(rules: Rules, step: int) -> int:
 
 @kernel
 def _admit(
-    state: NDArray[Any], rules: Rules, series: Ints, bounds: Ints, times: Ints, rows: Ints, out: Admitted
+    state: NDArray[Any],
+    rules: Rules,
+    awaited: int,
+    series: Ints,
+    bounds: Ints,
+    times: Ints,
+    rows: Ints,
+    out: Admitted,
 ) -> None:
     for run, number in enumerate(series):
         own = state[number]
@@ -119,8 +127,10 @@ def _admit(
                 own["first"] = own["last_real"] = own["last"] = time
                 own["tie"], own["due"] = -1, NEVER
             elif time < own["last"]:
-                out.fate[i] = LATE
-                continue
+                if time < awaited:
+                    out.fate[i] = LATE
+                    continue
+                time = times[i] = own["last"]  # detectors take points in time order
             elif time - own["last_real"] > own["expiry"] and _has_pace(own, rules):
                 for rest in range(i, bounds[run + 1]):
                     out.fate[rest] = AFTER_EXPIRY

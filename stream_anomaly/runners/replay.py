@@ -15,8 +15,11 @@ from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
 from stream_anomaly.rows.arrays import to_numpy
 from stream_anomaly.runners.files import Input
 from stream_anomaly.runners.ordering import OutOfOrder
+from stream_anomaly.zone import as_text
 
 OnScores = Callable[[pa.Table], None]
+Resume = Callable[[Engine], tuple[list[Alert], int | None]]
+"""Restores an earlier replay's state. Returns the alerts that this raises, and the last row's time."""
 
 
 class Replayed(NamedTuple):
@@ -27,11 +30,16 @@ class Replayed(NamedTuple):
     notes: list[str]  # what was skipped, and which series were too short to judge
 
 
+def afresh(_: Engine) -> tuple[list[Alert], int | None]:
+    return [], None
+
+
 def replay(
     source: Input,
     config: Config,
     scores: Callable[[], AbstractContextManager[OnScores | None]] = nullcontext,
     finish: bool = True,
+    resume: Resume = afresh,
 ) -> Replayed:
     """`scores` opens the place for scores, empty; it is opened anew if the rows turn out to need sorting.
 
@@ -40,17 +48,16 @@ def replay(
     config = config.with_values(source.numbers)
     try:
         with scores() as on_scores:
-            return _run(source, Engine(config, on_scores), False, finish)
+            return _run(source, Engine(config, on_scores), False, finish, resume)
     except OutOfOrder:
         pass  # leaving the handler frees the first engine
     with scores() as on_scores:
-        return _run(source, Engine(config, on_scores), True, finish)
+        return _run(source, Engine(config, on_scores), True, finish, resume)
 
 
-def _run(source: Input, engine: Engine, sort: bool, finish: bool) -> Replayed:
-    alerts: list[Alert] = []
-    count, clock = 0, None
-    for rows in _believed(source.batches(sort), LeapGate(engine.skipped)):
+def _run(source: Input, engine: Engine, sort: bool, finish: bool, resume: Resume) -> Replayed:
+    count, (alerts, clock) = 0, resume(engine)
+    for rows in _believed(_after(clock, source.batches(sort), engine), LeapGate(engine.skipped)):
         for part in _cut_at_long_gaps(rows):
             first, last = to_numpy(part["time"])[[0, -1]].tolist()
             # A gap that no series outlives lies between two histories. It is no outage.
@@ -76,6 +83,19 @@ def _notes(source: Input, engine: Engine) -> Iterator[str]:
                 "; ..." if summary.learning > len(summary.examples) else ""
             )
             yield f"too short to judge: {summary.learning:,} of {summary.series:,} series{whose} ({names})"
+
+
+def _after(clock: int | None, batches: Iterable[pa.RecordBatch], engine: Engine) -> Iterator[pa.RecordBatch]:
+    """Leaves out what an earlier replay had. Rows at its last time are new, unless older ones came too."""
+    overlap = False
+    for rows in batches:
+        if clock is not None and len(rows):
+            times = to_numpy(rows["time"])
+            overlap |= bool(times[0] < clock)
+            known = int(np.searchsorted(times, clock, "right")) * overlap
+            engine.skipped.add("already in the state", known, as_text(int(times[0])))
+            rows = rows.slice(known)
+        yield rows
 
 
 def _believed(batches: Iterable[pa.RecordBatch], gate: LeapGate) -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,1 @@
+"""The seam over both Kafka clients, which the source and the sink share."""

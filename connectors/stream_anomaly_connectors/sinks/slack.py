@@ -1,0 +1,26 @@
+"""A line in a Slack channel, through an incoming webhook."""
+
+import html
+from collections.abc import Sequence
+
+import msgspec
+from pydantic import Field
+
+from stream_anomaly.alert import Alert
+from stream_anomaly_connectors.sinks.http import HttpSink
+from stream_anomaly_connectors.sinks.sink import shortened
+
+_MARKS = {"critical": "🔴 Critical", "warning": "🟠 Warning", "resolved": "🟢 Resolved"}
+
+
+class Slack(HttpSink):
+    summarize_after: int = Field(5, ge=0)
+
+    def send(self, alerts: Sequence[Alert]) -> None:
+        for alert in alerts:
+            mark = _MARKS[alert.severity if alert.status == "firing" else alert.status]
+            row = "".join(f"\n{name}: {value}" for name, value in (alert.row or {}).items())
+            text = shortened(f"{mark} at {alert.time}: {alert.message}{row}", 3000)
+            # Escaped and without markup, text from the data can't mention anyone or disguise a link.
+            message = {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
+            self.post(msgspec.json.encode(message | {"unfurl_media": False}))

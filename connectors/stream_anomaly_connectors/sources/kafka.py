@@ -1,0 +1,169 @@
+"""All partitions of a Kafka topic."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection
+from contextlib import closing
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.kafka import clients
+from stream_anomaly_connectors.kafka.connection import Connection
+from stream_anomaly_connectors.kafka.seam import Consumer, KafkaTrouble
+from stream_anomaly_connectors.sources.live import Messages, Progress, Source
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY = 0.5  # seconds
+_COMMIT_EVERY, _COMMIT_AGAIN_AFTER = 2, 300
+
+
+class Kafka(Source, Connection):
+    group: str = Field("stream-anomaly", min_length=1)
+    start: Literal["earliest", "latest"] = "earliest"
+
+    def open(self, position: dict[str, Any]) -> "KafkaReader":
+        saved = position["offsets"] if position.get("topic") == self.topic else {}
+        return KafkaReader(self, {int(partition): offset for partition, offset in saved.items()})
+
+    def describe(self) -> str:
+        return f"the topic {self.topic} at {', '.join(self.brokers)}"
+
+
+class KafkaReader:
+    def __init__(self, source: Kafka, offsets: dict[int, int]) -> None:
+        self._source, self._offsets = source, offsets
+        self._consumer: Consumer | None = None
+        self._assigned: set[int] = set()
+        self._paused: set[int] = set()
+        self._gone: dict[
+            int, int
+        ] = {}  # partitions that wait for a fresh sight of their bounds, and since when
+        self._lookout = _Lookout(source)
+        self._lookout.start()
+
+    def read(self, timeout: float, paused: Collection[int]) -> tuple[Messages, Progress]:
+        if self._lookout.failure:
+            raise self._lookout.failure
+        sight, messages, lost = self._lookout.sight, Messages(), []
+        trouble = sight.trouble
+        try:
+            if sight.bounds and not trouble:
+                self._consumer = self._consumer or clients.consumer(self._source, self._source.group)
+                lost = self._assign(self._consumer, sight)
+            if self._consumer:
+                messages = self._poll(self._consumer, timeout, self._assigned.intersection(paused))
+        except KafkaTrouble as error:
+            trouble = str(error)
+        lag = {
+            number: max(end - self._offsets.get(number, 0), 0) for number, (_, end) in sight.bounds.items()
+        }
+        lag |= dict.fromkeys(self._gone, 1)
+        position = {"topic": self._source.topic, "offsets": dict(self._offsets)}
+        return messages, Progress(position, lag, sight.checked, trouble, lost)
+
+    def saved(self, position: dict[str, Any]) -> None:
+        self._lookout.to_commit = position["offsets"]
+
+    def close(self) -> None:
+        self._lookout.stopping.set()
+        if self._consumer:
+            self._consumer.close()
+        self._lookout.join(2)  # a broker that is away must not hold up the exit
+
+    def _assign(self, consumer: Consumer, sight: "_Sight") -> list[str]:
+        """Takes up new partitions, and those whose offset is no longer there."""
+        lost, from_the_end = [], self._source.start == "latest" and not self._offsets
+        for number, (first, end) in sight.bounds.items():
+            if number in self._assigned or self._gone.get(number, 0) > (sight.checked or 0):
+                continue
+            offset = self._offsets.get(number, end if from_the_end else first)
+            if not first <= offset <= end:
+                what = (
+                    f"{first - offset:,} messages expired unread"
+                    if offset < first
+                    else "it was cut or made anew"
+                )
+                lost.append(
+                    f"partition {number} has no offset {offset}: {what}; going on from offset {first}"
+                )
+                offset = first
+            consumer.seek(number, offset)
+            self._offsets[number] = offset
+            self._assigned.add(number)
+            self._gone.pop(number, None)
+        return lost
+
+    def _poll(self, consumer: Consumer, timeout: float, paused: set[int]) -> Messages:
+        if paused != self._paused:
+            consumer.pause(paused - self._paused)
+            consumer.resume(self._paused - paused)
+            self._paused = paused
+        polled = consumer.poll(timeout)
+        self._offsets |= consumer.positions()
+        self._gone = dict.fromkeys(polled.gone, time.time_ns()) | self._gone
+        self._assigned -= self._gone.keys()
+
+        def origin(index: int) -> str:
+            return f"partition {polled.partitions[index]}, offset {polled.offset(index)}"
+
+        return Messages(polled.values, polled.partitions, origin, polled.timestamps)
+
+
+class _Sight(NamedTuple):
+    bounds: dict[int, tuple[int, int]]
+    checked: int | None = None
+    trouble: str | None = None
+
+
+class _Lookout(threading.Thread):
+    """Keeps asking where the partitions end, since a poll can't tell a silent topic from a dead broker.
+
+    It also commits offsets. Both may block, so it has a thread and a client of its own.
+    """
+
+    def __init__(self, source: Kafka) -> None:
+        super().__init__(name="kafka lookout", daemon=True)
+        self._source = source
+        self.sight = _Sight({})
+        self.failure: Exception | None = None
+        self.stopping = threading.Event()
+        self.to_commit: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
+        self._next_commit = 0.0
+
+    def run(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                with closing(clients.consumer(self._source, self._source.group)) as consumer:
+                    self._watch(consumer)
+            except KafkaTrouble as error:
+                self.sight = self.sight._replace(trouble=str(error))
+                self.stopping.wait(_LOOK_EVERY)
+            except Exception as error:
+                self.failure = InputError(f"source: {error}") if isinstance(error, InputError) else error
+                return
+
+    def _watch(self, consumer: Consumer) -> None:
+        while True:
+            now = time.time_ns()
+            self.sight = _Sight(consumer.bounds(), now)
+            if self.stopping.wait(_LOOK_EVERY):
+                return self._commit(consumer)
+            if time.monotonic() > self._next_commit:
+                self._commit(consumer)
+
+    def _commit(self, consumer: Consumer) -> None:
+        if (offsets := self.to_commit) == self._committed or not offsets:
+            return
+        try:
+            consumer.commit(offsets)
+            self._committed, self._next_commit = offsets, time.monotonic() + _COMMIT_EVERY
+        except KafkaTrouble as error:
+            log.warning(
+                "the group %s took no offsets, which only lag monitors need: %s", self._source.group, error
+            )
+            self._next_commit = time.monotonic() + _COMMIT_AGAIN_AFTER

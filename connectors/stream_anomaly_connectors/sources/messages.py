@@ -1,0 +1,111 @@
+"""Messages as raw columns. The parsing is that of the file readers, so that both read a row alike."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_anomaly_connectors.sources.file_base import one_batch
+from stream_anomaly_connectors.sources.file_csv import CsvReader
+from stream_anomaly_connectors.sources.file_json import JsonReader, _column, _decode, _values
+from stream_anomaly_connectors.sources.file_layout import find_layout
+from stream_anomaly_connectors.sources.file_lines import Lines
+from stream_anomaly_connectors.sources.live import Messages
+
+_SAMPLED = 500  # messages
+
+
+class Decoded(NamedTuple):
+    rows: pa.RecordBatch
+    indices: NDArray[np.int64]  # of each row's message; the others are broken
+
+
+def sample(messages: Messages) -> pa.RecordBatch:
+    """The first rows, with all their fields."""
+    bodies = [body for body in messages.bodies[:_SAMPLED] if body]
+    if messages.head is not None:
+        return _from_csv(messages.head, bodies, find_layout(messages.head, "the file").names).rows
+    block = b"\n".join(body.replace(b"\n", b" ").replace(b"\r", b" ") for body in bodies)
+    return JsonReader(_InMemory(block), block).sample()
+
+
+def decode(messages: Messages, columns: tuple[str, ...]) -> Decoded:
+    if messages.head is not None:
+        return _from_csv(messages.head, list(filter(None, messages.bodies)), columns)
+    # One call for each message: joined up, a bad one could run into the next.
+    decoder, slots = _decoder(columns)
+    try:
+        records, indices = list(map(decoder.decode, messages.bodies)), np.arange(len(messages.bodies))
+    except (ValueError, TypeError, RecursionError):
+        records = [_carefully(decoder, body) for body in messages.bodies]
+        indices = np.flatnonzero([record is not None for record in records])
+        records = [record for record in records if record is not None]
+    arrays = [_column(_cells(records, slots, name)) for name in columns]
+    return Decoded(pa.RecordBatch.from_arrays(arrays, list(columns)), indices)
+
+
+@lru_cache(8)
+def _decoder(columns: tuple[str, ...]) -> tuple[Any, dict[str, str]]:
+    """Decodes only the fields that these columns may lie in. Returns also each one's attribute."""
+    fields = dict.fromkeys(path[0] for name in columns for path in _paths(name))
+    slots = {field: f"f{number}" for number, field in enumerate(fields)}
+    names = {slot: field for field, slot in slots.items()}
+    record = msgspec.defstruct("Record", [(slot, Any, None) for slot in names], rename=names, gc=False)
+    return msgspec.json.Decoder(record), slots
+
+
+def _paths(name: str) -> list[tuple[str, ...]]:
+    """`a.b` is the field b within a, or a field with a dot in its name."""
+    parts = name.split(".")
+    paths = [(".".join(parts[:cut]), *parts[cut:]) for cut in range(1, len(parts) + 1)]
+    return paths + [(*parts[:cut], ".".join(parts[cut:])) for cut in range(1, len(parts) - 1)]
+
+
+def _cells(records: list[Any], slots: dict[str, str], name: str) -> list[Any]:
+    cells: list[Any] = []
+    for first, *rest in _paths(name):
+        found = _values(list(map(attrgetter(slots[first]), records)), tuple(rest))
+        cells = (
+            [new if old is None else old for old, new in zip(cells, found, strict=True)] if cells else found
+        )
+    return cells
+
+
+def _carefully(decoder: Any, body: bytes | None) -> Any:
+    try:
+        return decoder.decode(body)
+    except (ValueError, TypeError, RecursionError):
+        record = _decode(body or b"")
+        return msgspec.convert(record, decoder.type) if isinstance(record, dict) else None
+
+
+def _from_csv(head: bytes, lines: Sequence[bytes], columns: Sequence[str]) -> Decoded:
+    reader, block, names, skip = _csv_reader(head)
+    block.data = b"\n" * skip + b"\n".join([*lines, b""])
+    chunks = list(reader.chunks([name for name in columns if name in names] or names[:1]))
+    if not chunks:
+        return Decoded(pa.RecordBatch.from_arrays([], []), np.empty(0, np.int64))
+    places = np.concatenate([np.asarray(chunk.places, np.int64) for chunk in chunks])
+    rows = one_batch(pa.Table.from_batches([chunk.rows for chunk in chunks]))
+    return Decoded(rows, np.minimum(places - skip, len(lines)) - 1)
+
+
+@lru_cache(1)
+def _csv_reader(head: bytes) -> tuple[CsvReader, "_InMemory", list[str], int]:
+    block, layout = _InMemory(b""), find_layout(head, "the file")
+    return CsvReader(block, head), block, layout.names, layout.skip
+
+
+class _InMemory(Lines):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(Path(), "the source")
+        self.data = data
+
+    def blocks(self, size: int | None = None) -> Iterator[bytes]:
+        yield self.data

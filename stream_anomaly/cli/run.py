@@ -1,0 +1,30 @@
+"""`stream-anomaly run`"""
+
+import gc
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stream_anomaly.cli.log import logging_to_terminal
+
+
+def run(config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)]) -> None:
+    """Watch a Kafka topic or a growing file, and deliver alerts, until stopped."""
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
+        threading.Thread(target=stopping.set).start()  # a handler must take no lock that its thread may hold
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+
+    from stream_anomaly.config import read_config
+    from stream_anomaly.runners.live import service
+
+    gc.set_threshold(100_000)  # each batch makes many small objects, and none of them a cycle
+    with logging_to_terminal():
+        service.run(read_config(config), stopping)

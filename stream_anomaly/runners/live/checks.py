@@ -1,0 +1,127 @@
+"""Tries what `run` would need, beside a running service or before the first, and changes no state."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.config import Config
+from stream_anomaly.engine.announcer import digest
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live import outbox
+from stream_anomaly.runners.live.database import look_into
+from stream_anomaly.runners.live.delivery import attempt
+from stream_anomaly.runners.live.intake import Intake
+from stream_anomaly.runners.live.state import USUAL_FOLDER, read_folder
+from stream_anomaly.zone import as_text
+from stream_anomaly_connectors.sinks.sink import Sink
+from stream_anomaly_connectors.sources.live import Source
+
+_PATIENCE = 15  # seconds, for the source
+_LISTED = 20
+
+
+class Finding(NamedTuple):
+    grade: Literal["ok", "warning", "failed"]
+    words: str
+
+
+def check(config: Config, send_test: bool) -> Iterator[Finding]:
+    """A fault in the config or state is an InputError. `run` waits for a source, so that only warns."""
+    source, sinks = wiring.make_source(config), wiring.make_sinks(config)
+    intake = Intake(config, set_aside=lambda *_: None)
+    yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
+    for monitor in config.monitors:
+        if all(sink.monitors and monitor.name not in sink.monitors for sink in sinks):
+            yield Finding("warning", f"no sink takes the alerts of {monitor.name}")
+    yield from _state(config.state or USUAL_FOLDER)
+    for sink in sinks:
+        yield (
+            _send_test(sink)
+            if send_test
+            else Finding("ok", f"sink {sink.name}: not called; --send-test would")
+        )
+    yield from _source(source, intake)
+
+
+def _state(path: Path) -> Iterator[Finding]:
+    if not read_folder(path).step:
+        yield Finding("ok", f"state: none in {path} yet")
+        return
+    yield Finding("ok", f"state: {path} is sound")
+    with closing(look_into(path / "outbox.db")) as connection:
+        yield from _outbox(connection)
+
+
+def _outbox(connection: sqlite3.Connection) -> Iterator[Finding]:
+    for sink, waiting, _, refused in connection.execute(outbox.BACKLOGS).fetchall():
+        yield Finding(
+            "warning" if refused else "ok", f"outbox of {sink}: {waiting:,} waiting, {refused:,} refused"
+        )
+    for sink, refusal, text in connection.execute(outbox.LATEST_REFUSED, (_LISTED,)):
+        alert = outbox.decode(text)
+        yield Finding("warning", f"{sink} refused ({refusal}) {alert.id} of {alert.time}: {alert.message}")
+
+
+def _source(source: Source, intake: Intake) -> Iterator[Finding]:
+    deadline, skipped = time.monotonic() + _PATIENCE, Skipped()
+    with closing(source.open({})) as reader:
+        while True:
+            messages, progress = reader.read(0.1, ())
+            is_empty = progress.checked and not any(progress.lag.values())
+            if messages.bodies or progress.trouble or is_empty or time.monotonic() > deadline:
+                break
+            time.sleep(0.02)
+    if not (messages.bodies or is_empty) or progress.trouble:
+        yield Finding(
+            "warning", f"source: cannot read {source.describe()}: {progress.trouble or 'no answer'}"
+        )
+        return
+    rows, _ = intake(messages, skipped)
+    usable = f"{len(rows or ()):,} rows from the first {len(messages.bodies):,} messages"
+    yield Finding("ok", f"source: {source.describe()} gives {usable if messages.bodies else 'nothing yet'}")
+    for words in intake.absent:
+        yield Finding("warning", f"source: {words}")
+    for cause, count in skipped.counts.items():
+        yield Finding("warning", f"source: {count:,} skipped ({cause}): {skipped.examples[cause]}")
+
+
+def _send_test(sink: Sink) -> Finding:
+    """A whole incident, so that nothing is left open."""
+    now = as_text(time.time_ns() // 10**9 * 10**9)
+    incident = digest("test", time.time_ns())
+    firing = Alert(
+        id=digest(incident, "firing"),
+        incident=incident,
+        status="firing",
+        kind="anomaly",
+        severity=sink.severity,
+        time=now,
+        started=now,
+        monitor="test",
+        labels={},
+        metric="test",
+        detector="none",
+        value=None,
+        expected=None,
+        lower=None,
+        upper=None,
+        score=None,
+        direction=None,
+        message="a test from `stream-anomaly check`; nothing is wrong",
+    )
+    resolved = msgspec.structs.replace(
+        firing, id=digest(incident, "resolved"), status="resolved", reason="recovered"
+    )
+    with closing(sink):
+        failure = attempt(sink, [firing]) or attempt(sink, [resolved])
+    return Finding(
+        "failed" if failure else "ok",
+        f"sink {sink.name}: {failure or 'took a test alert and its resolution'}",
+    )

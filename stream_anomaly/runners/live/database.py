@@ -1,0 +1,90 @@
+"""One SQLite file of the state folder, whose writes are atomic, durable, and wait out a full disk."""
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stream_anomaly.errors import InputError
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+FORMAT = 1
+DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_BUSY)
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    advice = "restore the folder from a backup, or move it away to learn afresh"
+    return InputError(f"{path} is damaged ({cause}) and was left untouched; {advice}")
+
+
+def create(path: Path, schema: str) -> None:
+    """Under another name first, so that a file without its tables is always a damaged one."""
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    with closing(sqlite3.connect(draft)) as connection:
+        connection.executescript(f"PRAGMA journal_mode = WAL; {schema}; PRAGMA user_version = {FORMAT}")
+    draft.rename(path)
+
+
+def look_into(path: Path) -> sqlite3.Connection:
+    """A connection that can't write, to a file that is sound and of this format."""
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    try:
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise InputError(
+                f"{path} has format {found}, from a newer release; this one reads format {FORMAT}"
+            )
+        if found < FORMAT or connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError("its content is not sound")
+    except (InputError, sqlite3.DatabaseError):
+        connection.close()
+        raise
+    return connection
+
+
+class Database:
+    """Threads take turns at its one connection."""
+
+    def __init__(self, path: Path, stopping: threading.Event) -> None:
+        self._path, self._stopping = path, stopping
+        self._connection = sqlite3.connect(path, check_same_thread=False)
+        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
+        self._turn = threading.Lock()
+        self.trouble: str | None = None
+
+    def read(self, query: str, *values: object) -> list[Any]:
+        with self._turn:
+            return self._connection.execute(query, values).fetchall()
+
+    def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+        """One transaction. While the disk is full it is tried again, unless we are stopping."""
+        while True:
+            try:
+                with self._turn, self._connection:
+                    changes = self._connection.total_changes
+                    outcome = change(self._connection)
+                    wrote = self._connection.total_changes > changes
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in DISK_TROUBLE:
+                    raise
+                trouble = f"cannot write {self._path}: {error}"
+                if not self.trouble:
+                    log.error("%s; waiting for free space", trouble)
+                self.trouble = trouble
+                if self._stopping.wait(1):
+                    raise InputError(f"{trouble}; what was saved before is intact") from None
+            else:
+                if self.trouble and wrote:
+                    log.info("%s can be written again", self._path)
+                    self.trouble = None
+                return outcome
+
+    def close(self) -> None:
+        with self._turn:
+            self._connection.close()

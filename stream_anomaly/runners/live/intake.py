@@ -1,0 +1,159 @@
+"""From messages to typed rows. A bad message is counted and set aside, and costs no other."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.config import Config
+from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.points import Ints
+from stream_anomaly.rows.arrays import present, to_arrow, to_numpy
+from stream_anomaly.rows.columns import choose_time
+from stream_anomaly.rows.kept import as_cells
+from stream_anomaly.rows.numbers import Numbers
+from stream_anomaly.rows.shaper import UNREADABLE_TIME, UNREADABLE_VALUE, Shaper
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly_connectors.sources import messages as decoding
+from stream_anomaly_connectors.sources.live import Messages
+
+log = logging.getLogger(__name__)
+
+RECORD_TIME = "_timestamp"  # Kafka's own time of a message, as a column
+BROKEN, AMBIGUOUS = "broken message", "ambiguous"
+_INDEX = "_message"  # goes through the shaper as one more value
+_TELLING = 20  # messages; if so many can't be used, the config is at fault, not they
+_MOST_RETRIES = 500
+
+SetAside = Callable[[str, Messages, Sequence[int]], None]
+
+
+class Intake:
+    def __init__(self, config: Config, set_aside: SetAside) -> None:
+        for monitor in config.monitors:
+            if monitor.lacks_values:
+                raise InputError(f"the monitor {monitor.name!r} needs a `value`, or `every` to count rows")
+        request = config.request()
+        self._request = replace(request, values=(*request.values, _INDEX))
+        Shaper(replace(request, time=request.time or RECORD_TIME), {}, lenient=True)  # tries the SQL
+        self._set_aside = set_aside
+        self._shaper: Shaper | None = None
+        self._head: bytes | None = None
+        self.absent: list[str] = []  # in words, the columns that the first messages lacked
+
+    def __call__(self, messages: Messages, skipped: Skipped) -> tuple[pa.RecordBatch | None, Ints]:
+        """The rows, and the index of each one's message."""
+        nothing = None, np.empty(0, np.int64)
+        if not messages.bodies:
+            return nothing
+        if self._shaper is None or messages.head != self._head:
+            self._shaper, self._head = self._plan(messages, skipped), messages.head
+        if (shaper := self._shaper) is None:
+            return nothing
+        fields = tuple(name for name in shaper.columns if name not in (_INDEX, RECORD_TIME))
+        raw, indices = decoding.decode(messages, fields or (_INDEX + "s",))
+        if len(indices) < len(messages.bodies):
+            self._reject(BROKEN, messages, np.setdiff1d(np.arange(len(messages.bodies)), indices), skipped)
+        if not len(indices):
+            return nothing
+        raw = raw.append_column(_INDEX, to_arrow(indices))
+        if RECORD_TIME in shaper.columns and messages.timestamps:
+            stamps = np.array(messages.timestamps(), np.int64)[indices]
+            raw = raw.append_column(
+                RECORD_TIME, to_arrow(stamps, stamps >= 0).view(pa.timestamp("ms", "UTC"))
+            )
+        if not (parts := self._shape(shaper, raw, messages, skipped, count().__next__)):
+            return nothing
+        rows = pa.concat_batches(parts) if len(parts) > 1 else parts[0]
+        for place, name in enumerate(rows.schema.names):
+            if name.startswith("keep:") and pa.types.is_string(rows[name].type):
+                rows = rows.set_column(place, name, _as_cells(rows[name]))
+        return rows.drop_columns([f"value:{_INDEX}"]), to_numpy(rows[f"value:{_INDEX}"]).astype(np.int64)
+
+    def _plan(self, messages: Messages, skipped: Skipped) -> Shaper | None:
+        everything, sample = np.arange(len(messages.bodies)), None
+        try:
+            if not len(sample := decoding.sample(messages)):
+                if self._request.time is None:
+                    self._reject(BROKEN, messages, everything, skipped)
+                    return None
+                sample = pa.table({})
+            shaper = Shaper(replace(self._request, time=self._time(sample, messages)), sample, lenient=True)
+        except InputError as error:
+            if sample is not None and len(sample) >= _TELLING:
+                raise
+            self._reject(AMBIGUOUS, messages, everything, skipped, str(error))
+            return None
+        known = [*sample.schema.names, *([RECORD_TIME] if messages.timestamps else [])]
+        absent = [name for name in shaper.columns if name not in (*known, _INDEX)] if len(sample) else []
+        self.absent = [
+            f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
+        ]
+        if shaper.time in absent and len(sample) >= _TELLING and self._shaper is None:
+            raise InputError(self.absent[absent.index(shaper.time)])
+        for words in self.absent:
+            log.warning("%s", words)
+        if self._request.time is None:
+            log.info("time comes from %s; `time` in the config can name another field", shaper.time)
+        shaper.start_source(commas_likely=b";" in (messages.head or b"").split(b"\n")[0])
+        return shaper
+
+    def _time(self, sample: pa.RecordBatch, messages: Messages) -> str:
+        try:
+            columns = dict(zip(sample.schema.names, sample.columns, strict=True))
+            return self._request.time or choose_time(columns, self._request.time_format)
+        except InputError:
+            if messages.timestamps:
+                return RECORD_TIME
+            raise
+
+    def _shape(
+        self,
+        shaper: Shaper,
+        raw: pa.RecordBatch,
+        messages: Messages,
+        skipped: Skipped,
+        retries: Callable[[], int],
+    ) -> list[pa.RecordBatch]:
+        """Halves a batch that fails, until the rows at fault stand alone."""
+        indices, unreadable = to_numpy(raw[_INDEX]), skipped.counts.get(UNREADABLE_VALUE)
+        try:
+            rows = shaper(raw, skipped, lambda row: messages.origin(int(indices[row])))
+        except InputError as error:
+            if retries() > _MOST_RETRIES:
+                raise
+            if len(raw) == 1:
+                self._reject(AMBIGUOUS, messages, indices, skipped, str(error))
+                return []
+            halves = raw.slice(0, len(raw) // 2), raw.slice(len(raw) // 2)
+            return [rows for half in halves for rows in self._shape(shaper, half, messages, skipped, retries)]
+        self._set_aside(UNREADABLE_TIME, messages, indices[shaper.dropped].tolist())
+        if skipped.counts.get(UNREADABLE_VALUE) != unreadable:
+            self._set_aside(UNREADABLE_VALUE, messages, self._without_value(raw, rows).tolist())
+        return [rows]
+
+    def _without_value(self, raw: pa.RecordBatch, rows: pa.RecordBatch) -> Ints:
+        """The messages in which a value is written, but as no number."""
+        indices, faulty = to_numpy(rows[f"value:{_INDEX}"]).astype(np.int64), np.zeros(len(rows), np.bool_)
+        places = np.searchsorted(to_numpy(raw[_INDEX]), indices)
+        for name in self._request.values:
+            written = present(raw[name])[places] if name in raw.schema.names else True
+            faulty |= np.isnan(to_numpy(rows[f"value:{name}"])) & written
+        return indices[faulty]
+
+    def _reject(self, cause: str, messages: Messages, indices: Ints, skipped: Skipped, why: str = "") -> None:
+        skipped.add(cause, len(indices), why or messages.origin(int(indices[0])))
+        self._set_aside(cause, messages, indices.tolist())
+
+
+_CELLS = as_cells(pa.nulls(0, pa.string()), Numbers("")).type
+
+
+def _as_cells(text: pa.Array) -> pa.Array:
+    """A sample decides whether a kept column is plain text, but rows must join across a restart."""
+    others = [pa.nulls(len(text), field.type) for field in _CELLS][1:]
+    kinds = to_arrow(np.zeros(len(text), np.int8))
+    return pa.UnionArray.from_sparse(kinds, [text, *others], [field.name for field in _CELLS])

@@ -1,0 +1,52 @@
+"""Rows that wait for slower lanes, or for their time to come, so that the engine gets them in time order."""
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.rows.arrays import to_arrow, to_numpy
+
+
+class Merge:
+    def __init__(self) -> None:
+        self._runs: list[pa.RecordBatch] = []  # each in time order
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
+
+    def add(self, rows: pa.RecordBatch | None) -> None:
+        if rows is not None and len(rows):
+            self._runs.append(_in_order(rows))
+
+    def take(self, until: int) -> pa.RecordBatch | None:
+        """The rows up to this time. Those with equal times keep their order of arrival."""
+        cuts = [(run, int(np.searchsorted(to_numpy(run["time"]), until, "right"))) for run in self._runs]
+        self._runs = [run.slice(cut) for run, cut in cuts if cut < len(run)]
+        return _merged([run.slice(0, cut) for run, cut in cuts if cut])
+
+    def rest(self) -> pa.RecordBatch | None:
+        """All that waits, which goes on waiting."""
+        return _merged(self._runs)
+
+
+def pack(rows: pa.RecordBatch | None) -> bytes:
+    if rows is None:
+        return b""
+    packed = pa.BufferOutputStream()
+    with pa.ipc.new_stream(packed, rows.schema) as writer:
+        writer.write_batch(rows)
+    return bytes(packed.getvalue().to_pybytes())
+
+
+def unpack(packed: bytes) -> pa.RecordBatch | None:
+    return pa.ipc.open_stream(packed).read_next_batch() if packed else None
+
+
+def _merged(runs: list[pa.RecordBatch]) -> pa.RecordBatch | None:
+    if len(runs) < 2:
+        return runs[0] if runs else None
+    return _in_order(pa.concat_batches(runs))
+
+
+def _in_order(rows: pa.RecordBatch) -> pa.RecordBatch:
+    times = to_numpy(rows["time"])
+    return rows if (times[1:] >= times[:-1]).all() else rows.take(to_arrow(np.argsort(times, kind="stable")))

@@ -1,0 +1,82 @@
+"""/metrics for Prometheus, and /healthz."""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.process_collector import ProcessCollector
+from prometheus_client.registry import Collector
+
+from stream_anomaly.errors import InputError
+
+log = logging.getLogger(__name__)
+
+USUAL_ADDRESS = "127.0.0.1:9464"
+
+
+def metric(name: str, about: str, figures: float | Mapping[str, float], label: str = "") -> Metric:
+    """A counter if the name ends in _total, and else a gauge."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"stream_anomaly_{name}", about, labels=[label] if label else [])
+    for key, figure in figures.items() if isinstance(figures, Mapping) else [("", figures)]:
+        family.add_metric([key] if label else [], figure)
+    return family
+
+
+@contextmanager
+def serving(
+    address: str | None, metrics: Callable[[], Iterable[Metric]], trouble: Callable[[], str | None]
+) -> Iterator[None]:
+    class Ours(Collector):
+        def collect(self) -> Iterable[Metric]:
+            return metrics()
+
+    registry = CollectorRegistry()
+    registry.register(Ours())
+    ProcessCollector(registry=registry)
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                status, body = 200, generate_latest(registry)
+            elif path == "/healthz":
+                status, body = (503, f"{why}\n".encode()) if (why := trouble()) else (200, b"ok\n")
+            else:
+                status, body = 404, b"see /metrics and /healthz\n"
+            self.send_response(status)
+            self.send_header("content-type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("content-length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *arguments: object) -> None:
+            """Scrapes are routine."""
+
+    try:
+        server = _Server(address or USUAL_ADDRESS, Handler)
+    except OSError as error:
+        if address:
+            raise InputError(f"metrics: cannot listen on {address}: {error.strerror}") from None
+        server = _Server("127.0.0.1:0", Handler)  # another instance may have the usual port
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.2], name="metrics", daemon=True).start()
+        log.info("/metrics and /healthz are at %s:%d", *server.server_address[:2])
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, address: str, handler: type[BaseHTTPRequestHandler]) -> None:
+        host, _, port = address.rpartition(":")
+        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        super().__init__((host.strip("[]") or "127.0.0.1", int(port)), handler)

@@ -1,0 +1,90 @@
+"""Turns a config's `source` and `sinks` into connectors. Only here are `${NAME}`s looked up."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from stream_anomaly.config import Config
+from stream_anomaly.errors import InputError, suggest
+from stream_anomaly_connectors.sinks.sink import Sink
+from stream_anomaly_connectors.sources.live import Source
+
+# Each type's module and class. They are imported when used, as each brings its own library.
+SOURCES = {"kafka": "sources.kafka.Kafka", "file": "sources.follow.File"}
+SINKS = {
+    "stdout": "sinks.stdout.Stdout",
+    "file": "sinks.file.File",
+    "webhook": "sinks.webhook.Webhook",
+    "slack": "sinks.slack.Slack",
+    "pagerduty": "sinks.pagerduty.PagerDuty",
+    "alertmanager": "sinks.alertmanager.Alertmanager",
+    "kafka": "sinks.kafka.Kafka",
+}
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+
+
+def make_source(config: Config) -> Source:
+    if config.source is None:
+        raise InputError("the config needs a `source`, such as {type: kafka, brokers: ..., topic: ...}")
+    with _within("source"):
+        source: Source = _make(SOURCES, config.source)
+    return source
+
+
+def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:
+    """Standard output, if none is named. A sink without a name is called by its type: webhook, webhook-2, ..."""
+    sinks: dict[str, Sink] = {}
+    seen: Counter[str] = Counter()
+    monitors = [monitor.name for monitor in config.monitors]
+    for number, given in enumerate(config.sinks or ({"type": "stdout"},)):
+        kind = str(given.get("type"))
+        seen[kind] += "name" not in given
+        if only is not None and kind not in only:
+            continue
+        with _within(f"sinks.{number}"):
+            sink: Sink = _make(SINKS, {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given})
+            if sinks.setdefault(sink.name, sink) is not sink:
+                raise InputError(f"two sinks are called {sink.name!r}; give each a name of its own")
+            if unknown := [name for name in sink.monitors if name not in monitors]:
+                raise InputError(f"no monitor is called {unknown[0]!r}; {suggest(unknown[0], monitors)}")
+    return list(sinks.values())
+
+
+def _make(kinds: Mapping[str, str], given: Mapping[str, Any]) -> Any:
+    settings = _expanded(dict(given))
+    if (kind := str(settings.pop("type", ""))) not in kinds:
+        raise InputError(
+            f"{f'unknown type {kind!r}' if kind else 'it needs a `type`'}; {suggest(kind, kinds)}"
+        )
+    module, _, name = kinds[kind].rpartition(".")
+    return getattr(import_module(f"stream_anomaly_connectors.{module}"), name).parse(settings)
+
+
+def _expanded(given: Any) -> Any:
+    if isinstance(given, dict):
+        return {name: _expanded(value) for name, value in given.items()}
+    if isinstance(given, list):
+        return [_expanded(value) for value in given]
+    return _VARIABLE.sub(_look_up, given) if isinstance(given, str) else given
+
+
+def _look_up(found: re.Match[str]) -> str:
+    name, default = found.groups()
+    if name is None:
+        return "${"
+    if not os.environ.get(name) and default is None:
+        raise InputError(f"the environment variable {name} is not set, or empty")
+    return os.environ.get(name) or default
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,147 @@
+"""Servers for the tests, all on loopback. `.ci/services` starts the real ones and sets their variables."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+
+from stream_anomaly.alert import Alert
+
+REAL_KAFKA = os.environ.get("TEST_KAFKA")
+needs_real_kafka = pytest.mark.skipif(not REAL_KAFKA, reason="TEST_KAFKA names no real broker")
+needs_own_kafka = pytest.mark.skipif(
+    "TEST_KAFKA_HOME" not in os.environ, reason="needs the broker of .ci/kafka"
+)
+both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+
+
+def until(condition, seconds=60):
+    """Waits for the condition's first true outcome, and returns it."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return outcome
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as held:
+        return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def alert(incident="a", status="firing", **changes):
+    figures = {"value": 12.0, "expected": 840.0, "lower": 690.0, "upper": 1010.0, "score": 14.2}
+    usual = {
+        "id": f"{incident}-{status}",
+        "kind": "anomaly",
+        "severity": "critical",
+        "time": "2026-03-02T14:05:00Z",
+        "started": "2026-03-02T14:04:00Z",
+        "monitor": "main",
+        "labels": {"section": incident},
+        "metric": "count",
+        "detector": "auto",
+        "direction": "down",
+        "message": f"views for section={incident} fell to 12",
+        "reason": "recovered" if status == "resolved" else None,
+    }
+    return Alert(incident=incident, status=status, **usual | figures | changes)
+
+
+class Request(NamedTuple):
+    path: str
+    headers: dict
+    body: bytes
+    status: int
+    time: float
+
+
+class Receiver(ThreadingHTTPServer):
+    """Keeps what is posted. `answer` takes the decoded body and gives a status, with or without headers."""
+
+    def __init__(self, answer=lambda _: 200):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.answer, self.requests = answer, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    @property
+    def accepted(self):
+        return [json.loads(request.body) for request in self.requests if request.status < 300]
+
+    def handle_error(self, *_):
+        """Senders do hang up."""
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        answer = self.server.answer(json.loads(body))
+        status, headers = answer if isinstance(answer, tuple) else (answer, {})
+        self.server.requests.append(Request(self.path, dict(self.headers), body, status, time.time()))
+        self.send_response(status)
+        for name, value in {"content-length": "0", **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class MockCluster:
+    """librdkafka's own, which lives as long as its producer. A partition keeps its last 5 MiB."""
+
+    def __init__(self):
+        self._owner = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        (broker,) = self._owner.list_topics(timeout=10).brokers.values()
+        self.address = f"{broker.host}:{broker.port}"
+
+
+shared_mock = cache(MockCluster)
+
+
+class Topic:
+    """A new topic of four partitions, on the real broker if there is one."""
+
+    def __init__(self, mock=None, **producing):
+        self.name, self._real = f"test-{uuid.uuid4().hex[:12]}", REAL_KAFKA and not mock
+        self.brokers = REAL_KAFKA if self._real else (mock or shared_mock()).address
+        common = {"bootstrap.servers": self.brokers, "log_level": 0, "reconnect.backoff.max.ms": 500}
+        self.producer = Producer(common | {"enable.idempotence": bool(self._real)} | producing)
+        if self._real:
+            self.admin = AdminClient(common)
+            self.admin.create_topics([NewTopic(self.name, 4, 1)])[self.name].result(60)
+        until(lambda: self.producer.list_topics(self.name, 10).topics[self.name].partitions)
+
+    def settings(self, client="kafka-python"):
+        # kafka-python can't read the mock's list of versions.
+        options = {"api_version": [2, 3]} if client == "kafka-python" and not self._real else {}
+        return {"brokers": self.brokers, "topic": self.name, "client": client, "options": options}
+
+    def send(self, messages, partition=None, **details):
+        """Spreads the messages over the partitions in turn, unless one is named."""
+        for number, message in enumerate(messages):
+            body = json.dumps(message).encode() if isinstance(message, dict) else message
+            to = number % 4 if partition is None else partition
+            self.producer.produce(self.name, body, partition=to, **details)
+        assert not self.producer.flush(60)
+
+
+def control_kafka(verb):
+    script = Path(__file__).parents[1] / ".ci" / "kafka"
+    subprocess.run([script, verb, os.environ["TEST_KAFKA_HOME"]], check=True, stdout=subprocess.DEVNULL)

@@ -1,0 +1,95 @@
+import os
+import shutil
+
+import pytest
+
+from stream_anomaly_connectors.sources.follow import File
+from tests.services import until
+from tests.sources.test_kafka import Reading
+
+
+@pytest.fixture
+def path(tmp_path):
+    (path := tmp_path / "points.csv").write_bytes(b"time,value\n1,10\n")
+    return path
+
+
+def following(path, position=None):
+    return Reading(File.parse({"path": path}), position)
+
+
+def append(path, data):
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def test_half_a_line_waits_for_its_end_even_across_a_restart(path):
+    append(path, b"2,2")
+    with following(path) as first:
+        assert first.to_the_end() == [b"1,10"]
+    append(path, b"0\n")
+    with following(path, first.progress.position) as second:
+        assert second.take(1) == [b"2,20"]
+        assert second.messages.head.startswith(b"time,value")
+
+
+def test_a_rotated_file_is_read_to_its_end_and_the_new_one_has_its_own_header(path):
+    with following(path) as reading:
+        reading.take(1)
+        old = path.rename(path.with_name("points.csv.1"))
+        path.write_bytes(b"value,time\n40,4\n")
+        append(old, b"2,20\n3,30")
+        assert reading.take(3) == [b"2,20", b"3,30", b"40,4"]
+        assert (reading.messages.head, reading.lost) == (b"value,time\n40,4\n", [])
+
+
+def test_rotations_while_we_were_away_are_read_in_order(path):
+    with following(path) as first:
+        first.take(1)
+    append(path, b"2,20\n")
+    for age, name in enumerate(["points.csv.2", "points.csv.1"]):
+        os.utime(path.rename(path.with_name(name)), (1000 + age, 1000 + age))
+        path.write_bytes(b"time,value\n%d,0\n" % (age + 3))
+    path.with_name("points-other.csv").write_bytes(b"time,value\n9,9\n")
+    with following(path, first.progress.position) as second:
+        assert second.take(3) == [b"2,20", b"3,0", b"4,0"]
+
+
+def test_a_file_that_is_copied_and_emptied_loses_nothing(path):
+    with following(path) as reading:
+        reading.take(1)
+        append(path, b"2,20\n")
+        shutil.copy(path, path.with_name("points.csv.1"))
+        path.write_bytes(b"time,value\n3,30\n")
+        assert (reading.take(2), reading.lost) == ([b"2,20", b"3,30"], [])
+
+
+@pytest.mark.parametrize("lines", [[b"5,5"], [b"5,50", b"6,60"]])
+def test_a_truncation_is_noticed_even_if_the_file_has_grown_back(path, lines):
+    with following(path) as reading:
+        reading.take(1)
+        path.write_bytes(b"\n".join([b"time,value", *lines, b""]))
+        assert reading.to_the_end() == lines
+        assert len(reading.lost) == 1
+
+
+def test_a_file_that_an_editor_saves_anew_is_not_read_twice(path):
+    with following(path) as reading:
+        reading.take(1)
+        (draft := path.with_name("draft")).write_bytes(path.read_bytes() + b"2,20\n")
+        draft.replace(path)
+        assert reading.take(1) == [b"2,20"]
+
+
+def test_a_missing_file_is_trouble_until_it_comes(tmp_path):
+    with following(path := tmp_path / "events") as reading:
+        assert until(lambda: reading.once().trouble) == "No such file or directory"
+        path.write_bytes(b'\xef\xbb\xbf{"a": 1}\n\n')
+        assert reading.take(1) == [b'{"a": 1}']
+        assert (reading.messages.head, reading.progress.trouble) == (None, None)
+
+
+def test_an_endless_line_counts_once_and_the_next_is_read(path):
+    append(path, b"x" * 7_000_000 + b"\n2,20\n")
+    with following(path) as reading:
+        assert [body[:4] for body in reading.to_the_end()] == [b"1,10", b"xxxx", b"2,20"]
