@@ -155,15 +155,6 @@ class Config(Settings):
             chain.append(named[name])
         return chain[1:]
 
-    @field_validator("metrics")
-    @classmethod
-    def _an_address(cls, address: str | None) -> str | None:
-        if address and not (
-            re.fullmatch(r"(\S*:)?[0-9]{1,5}", address) and int(address.split(":")[-1]) < 65536
-        ):
-            raise ValueError("write it as a port or as host:port, such as 0.0.0.0:9464")
-        return address
-
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from stream_anomaly.config import Config
@@ -30,7 +31,7 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 
 def make_source(config: Config) -> Source:
     if config.source is None:
-        raise InputError("the config needs a `source`, such as {type: kafka, brokers: ..., topic: ...}")
+        raise InputError("the config needs a `source`, of type kafka or file")
     with _within("source"):
         source: Source = _make(SOURCES, config.source)
     return source
@@ -53,6 +54,21 @@ def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink
             if unknown := [name for name in sink.monitors if name not in monitors]:
                 raise InputError(f"no monitor is called {unknown[0]!r}; {suggest(unknown[0], monitors)}")
     return list(sinks.values())
+
+
+def state_folder(config: Config) -> Path:
+    with _within("state"):
+        return Path(_expanded(str(config.state or "state"))).expanduser()
+
+
+def metrics_address(config: Config) -> tuple[str, int] | None:
+    with _within("metrics"):
+        if not (address := _expanded(config.metrics)):
+            return None
+        host, _, port = address.rpartition(":")
+        if not (port.isdecimal() and int(port) < 65536):
+            raise InputError("write it as a port or as host:port, such as 0.0.0.0:9464")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _make(kinds: Mapping[str, str], given: Mapping[str, Any]) -> Any:

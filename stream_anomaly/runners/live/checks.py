@@ -18,7 +18,7 @@ from stream_anomaly.runners.live import outbox
 from stream_anomaly.runners.live.database import look_into
 from stream_anomaly.runners.live.delivery import attempt
 from stream_anomaly.runners.live.intake import Intake
-from stream_anomaly.runners.live.state import USUAL_FOLDER, read_folder
+from stream_anomaly.runners.live.state import read_folder
 from stream_anomaly.zone import as_text
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
@@ -35,12 +35,13 @@ class Finding(NamedTuple):
 def check(config: Config, send_test: bool) -> Iterator[Finding]:
     """A fault in the config or state is an InputError. `run` waits for a source, so that only warns."""
     source, sinks = wiring.make_source(config), wiring.make_sinks(config)
+    wiring.metrics_address(config)
     intake = Intake(config, set_aside=lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
     for monitor in config.monitors:
         if all(sink.monitors and monitor.name not in sink.monitors for sink in sinks):
             yield Finding("warning", f"no sink takes the alerts of {monitor.name}")
-    yield from _state(config.state or USUAL_FOLDER)
+    yield from _state(wiring.state_folder(config))
     for sink in sinks:
         yield (
             _send_test(sink)

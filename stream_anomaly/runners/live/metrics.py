@@ -16,7 +16,7 @@ from stream_anomaly.errors import InputError
 
 log = logging.getLogger(__name__)
 
-USUAL_ADDRESS = "127.0.0.1:9464"
+_USUAL_PORT = 9464
 
 
 def metric(name: str, about: str, figures: float | Mapping[str, float], label: str = "") -> Metric:
@@ -30,7 +30,7 @@ def metric(name: str, about: str, figures: float | Mapping[str, float], label: s
 
 @contextmanager
 def serving(
-    address: str | None, metrics: Callable[[], Iterable[Metric]], trouble: Callable[[], str | None]
+    address: tuple[str, int] | None, metrics: Callable[[], Iterable[Metric]], trouble: Callable[[], str | None]
 ) -> Iterator[None]:
     class Ours(Collector):
         def collect(self) -> Iterable[Metric]:
@@ -61,11 +61,11 @@ def serving(
             """Scrapes are routine."""
 
     try:
-        server = _Server(address or USUAL_ADDRESS, Handler)
+        server = _Server(address or ("127.0.0.1", _USUAL_PORT), Handler)
     except OSError as error:
         if address:
-            raise InputError(f"metrics: cannot listen on {address}: {error.strerror}") from None
-        server = _Server("127.0.0.1:0", Handler)  # another instance may have the usual port
+            raise InputError(f"metrics: cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
+        server = _Server(("127.0.0.1", 0), Handler)  # another instance may have the usual port
     with server:
         threading.Thread(target=server.serve_forever, args=[0.2], name="metrics", daemon=True).start()
         log.info("/metrics and /healthz are at %s:%d", *server.server_address[:2])
@@ -76,7 +76,6 @@ def serving(
 
 
 class _Server(ThreadingHTTPServer):
-    def __init__(self, address: str, handler: type[BaseHTTPRequestHandler]) -> None:
-        host, _, port = address.rpartition(":")
-        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        super().__init__((host.strip("[]") or "127.0.0.1", int(port)), handler)
+    def __init__(self, address: tuple[str, int], handler: type[BaseHTTPRequestHandler]) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        super().__init__(address, handler)

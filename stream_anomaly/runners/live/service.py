@@ -21,7 +21,7 @@ from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.keeper import Keeper
 from stream_anomaly.runners.live.metrics import metric, serving
-from stream_anomaly.runners.live.state import USUAL_FOLDER, StateFolder
+from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.stream import Tick
 from stream_anomaly_connectors.sources.live import Progress, Reader, Source
 
@@ -39,7 +39,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
     """Takes a config as it was read, and runs until told to stop."""
     config = Config.parse(content)
     source, sinks = wiring.make_source(config), wiring.make_sinks(config)
-    path: Path = config.state or USUAL_FOLDER
+    path, address = wiring.state_folder(config), wiring.metrics_address(config)
     intake = Intake(config, DeadLetters(path).keep)
     with closing(StateFolder(path, stopping)) as folder:
         delivery = Delivery(config, sinks, folder.ledger)
@@ -51,7 +51,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
                     "%d alerts wait for the sink %s, which the config no longer has", backlog.waiting, name
                 )
         with (
-            serving(config.metrics, service.metrics, service.trouble),
+            serving(address, service.metrics, service.trouble),
             closing(source.open(keeper.position)) as reader,
         ):
             log.info("reading %s, with the state in %s", source.describe(), path)

@@ -21,8 +21,6 @@ from stream_anomaly.points import Saved, State
 from stream_anomaly.runners.live import outbox
 from stream_anomaly.runners.live.database import DISK_TROUBLE, Database, create, damaged, look_into
 
-USUAL_FOLDER = Path("state")
-
 _CHECKPOINT = """
 CREATE TABLE arrays (name TEXT PRIMARY KEY, checksum INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE checkpoint (step INTEGER NOT NULL);
