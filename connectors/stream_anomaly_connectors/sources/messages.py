@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly_connectors.sources.file_base import one_batch
 from stream_anomaly_connectors.sources.file_csv import CsvReader
-from stream_anomaly_connectors.sources.file_json import JsonReader, _column, _decode, _values
+from stream_anomaly_connectors.sources.file_json import JsonReader, as_column, decode_loosely, values_at
 from stream_anomaly_connectors.sources.file_layout import find_layout
 from stream_anomaly_connectors.sources.file_lines import Lines
 from stream_anomaly_connectors.sources.live import Messages
@@ -46,7 +46,7 @@ def decode(messages: Messages, columns: tuple[str, ...]) -> Decoded:
         records = [_carefully(decoder, body) for body in messages.bodies]
         indices = np.flatnonzero([record is not None for record in records])
         records = [record for record in records if record is not None]
-    arrays = [_column(_cells(records, slots, name)) for name in columns]
+    arrays = [as_column(_cells(records, slots, name)) for name in columns]
     return Decoded(pa.RecordBatch.from_arrays(arrays, list(columns)), indices)
 
 
@@ -70,7 +70,7 @@ def _paths(name: str) -> list[tuple[str, ...]]:
 def _cells(records: list[Any], slots: dict[str, str], name: str) -> list[Any]:
     cells: list[Any] = []
     for first, *rest in _paths(name):
-        found = _values(list(map(attrgetter(slots[first]), records)), tuple(rest))
+        found = values_at(list(map(attrgetter(slots[first]), records)), tuple(rest))
         cells = (
             [new if old is None else old for old, new in zip(cells, found, strict=True)] if cells else found
         )
@@ -81,7 +81,7 @@ def _carefully(decoder: Any, body: bytes | None) -> Any:
     try:
         return decoder.decode(body)
     except (ValueError, TypeError, RecursionError):
-        record = _decode(body or b"")
+        record = decode_loosely(body or b"")
         return msgspec.convert(record, decoder.type) if isinstance(record, dict) else None
 
 
