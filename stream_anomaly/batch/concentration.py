@@ -1,5 +1,7 @@
 """How unequally a total is shared."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,17 +11,28 @@ from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats
 
 
+class Lorenz(NamedTuple):
+    rows: Floats
+    held: Floats
+
+    def plot(self) -> Any:
+        """A plotly figure."""
+        from stream_anomaly.report.plots_column import lorenz_curve
+
+        return lorenz_curve(self)
+
+
 def gini(x: ArrayLike, corrected: bool = False) -> float:
     """0 where all amounts are equal, and (n - 1) / n where one holds everything; or 1, if `corrected`."""
     amounts = _amounts(x, 1 + corrected)
     return sorted_gini(amounts) * (len(amounts) / (len(amounts) - 1) if corrected else 1.0)
 
 
-def lorenz(x: ArrayLike) -> tuple[Floats, Floats]:
+def lorenz(x: ArrayLike) -> Lorenz:
     """Shares of the rows, smallest first, and the shares of the total that they hold. Both go from 0 to 1."""
     held = np.concatenate([[0.0], np.cumsum(_amounts(x, 1))])
     rows = np.arange(len(held)) / (len(held) - 1)
-    return rows, held / held[-1] if held[-1] else rows.copy()
+    return Lorenz(rows, held / held[-1] if held[-1] else rows.copy())
 
 
 @kernel

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import Field, create_model
 
+from stream_anomaly.batch.result import Result
 from stream_anomaly.settings import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -18,7 +19,7 @@ Seed = Annotated[int, Field(ge=0)]
 
 
 def checked(function: Function) -> Function:
-    """Makes a bad value for any parameter after the data an InputError."""
+    """Makes a bad value for any parameter after the data an InputError, and tells a result its origin."""
     signature = inspect.signature(function)
     first = next(iter(signature.parameters))
 
@@ -26,7 +27,11 @@ def checked(function: Function) -> Function:
     def call(*args: Any, **named: Any) -> Any:
         given = {**signature.bind_partial(*args).arguments, **named}
         data = [given.pop(first)] if first in given else []
-        return function(*data, **check_parameters(function, given))
+        parameters = check_parameters(function, given)
+        result = function(*data, **parameters)
+        if isinstance(result, Result):
+            result.origin = function.__name__, data[0], parameters
+        return result
 
     return cast(Function, call)
 

@@ -1,6 +1,6 @@
 """What every batch method returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ class Result:
     `threshold`, unless the method's own rule says otherwise. One-column methods also have the figures
     `center`, `lower` and `upper`: numbers, or arrays where the band moves from row to row.
     """
+
+    origin: tuple[str, Any, dict[str, Any]]
+    """The method's name, the caller's data (not a copy) and the parameters."""
 
     def __init__(
         self,
@@ -41,6 +44,12 @@ class Result:
         if self._model is None:
             raise InputError("this method fits no model that could score new rows; run it on them instead")
         return self._model(new_rows)
+
+    def plot(self, kind: str | None = None, columns: Sequence[Any] | None = None) -> Any:
+        """A plotly figure, by default of the kind that suits the method. `columns` names the two axes."""
+        from stream_anomaly.report.plots import plot
+
+        return plot(self, kind, columns)
 
     def __getattr__(self, name: str) -> Any:
         figures = vars(self).get("figures", {})

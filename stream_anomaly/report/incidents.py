@@ -1,0 +1,57 @@
+"""Pairs alerts into incidents, and ranks them."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.durations import format_duration
+from stream_anomaly.zone import as_nanoseconds
+
+
+class Incident(NamedTuple):
+    alert: Alert  # the one that fired
+    end: Alert | None
+    ongoing: bool  # an odd row that is an incident of its own has no end, and yet is over
+
+    @property
+    def started(self) -> int:
+        return nanoseconds(self.alert.started)
+
+    @property
+    def ended(self) -> int | None:
+        return None if self.ongoing else nanoseconds((self.end or self.alert).time)
+
+    @property
+    def lasted(self) -> str:
+        if self.end:
+            return format_duration(nanoseconds(self.end.time) - self.started)
+        return "ongoing" if self.ongoing else ""
+
+    @property
+    def words(self) -> str:
+        kept = (f"; {name}={cell}" for name, cell in (self.alert.row or {}).items())
+        return self.alert.message + "".join(kept)
+
+
+def incidents_of(alerts: Sequence[Alert], still_firing: Iterable[Alert]) -> list[Incident]:
+    ends = {alert.incident: alert for alert in alerts if alert.status == "resolved"}
+    ongoing = {alert.incident for alert in still_firing}
+    return [
+        Incident(alert, ends.get(alert.incident), alert.incident in ongoing)
+        for alert in alerts
+        if alert.status == "firing"
+    ]
+
+
+def strength(alert: Alert) -> tuple[bool, float, str]:
+    return alert.severity == "critical", alert.score or 0, alert.id
+
+
+def strongest_first(incidents: Iterable[Incident]) -> list[Incident]:
+    return sorted(incidents, key=lambda incident: strength(incident.alert), reverse=True)
+
+
+def nanoseconds(text: str) -> int:
+    """Of an alert's time, to the microsecond."""
+    return as_nanoseconds(datetime.fromisoformat(text), "UTC")

@@ -1,0 +1,41 @@
+"""The look that the report's charts and the plots share. The colours read on white and on dark."""
+
+import html
+from typing import Any
+
+Spec = dict[str, Any]
+"""A trace or a layout, as plotly takes it."""
+
+BLUE, RED, AMBER, GREEN, GREY = "#3b7dd8", "#e5484d", "#e8950c", "#2a9d78", "#8792a2"
+FONT = "system-ui, -apple-system, 'Segoe UI', Roboto, 'Liberation Sans', sans-serif"
+# By default plotly has a button that uploads the chart, data and all.
+CONFIG = {
+    "displaylogo": False,
+    "showSendToCloud": False,
+    "responsive": True,
+    "modeBarButtonsToRemove": ["select2d", "lasso2d"],
+}
+
+
+def faint(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def literal(text: object) -> str:
+    """Plotly reads tags, %{fields} and $formulas$ in its text, but none that is spelt with entities."""
+    return html.escape(str(text), quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def line(name: str, colour: str, width: float = 1.5, dash: str = "solid", **more: Any) -> Spec:
+    style = {"color": colour, "width": width, "dash": dash}
+    return {"type": "scatter", "mode": "lines", "name": name, "line": style, **more}
+
+
+def dots(name: str, colour: str, size: Any = 7, **more: Any) -> Spec:
+    marker = {"color": colour, "size": size, "line": {"width": 0}}
+    return {"type": "scatter", "mode": "markers", "name": name, "marker": marker, **more}
