@@ -26,11 +26,12 @@ class _Ellipsoid(NamedTuple):
     rank: int
 
     @classmethod
-    def around(cls, rows: Floats, factor: float = 1.0) -> "_Ellipsoid":
+    def around(cls, rows: Floats, kept: Any = slice(None), factor: float = 1.0) -> "_Ellipsoid":
         """Flat axes get a sliver of width, so a row off the others' plane has a huge but finite score."""
+        size, rows = np.abs(rows).max(axis=0), rows[kept]
         center, sd = mean_and_sd(rows)
         cov = factor * (rows - center).T @ (rows - center) / (len(rows) - 1)
-        unit = np.where(sd > 0, sd, np.where(center, np.abs(center), 1.0))
+        unit = np.select([sd > 0, center != 0, size > 0], [sd, np.abs(center), size], 1.0)
         variances, axes = np.linalg.eigh(cov / unit / unit[:, None])
         axes = axes / unit[:, None] / np.sqrt(np.maximum(variances, _FLAT))
         return cls(center, cov, axes, max(int((variances > _FLAT).sum()), 1))
@@ -75,20 +76,20 @@ def mcd(
     best = best_subset(free, h, np.random.default_rng(seed))
 
     raw_factors = consistency_factor(p, h / n), small_sample_factor(p, n, alpha, reweighted=False)
-    raw = _Ellipsoid.around(rows[best], raw_factors[0] * raw_factors[1])
+    raw = _Ellipsoid.around(rows, best, raw_factors[0] * raw_factors[1])
     kept = raw.distances(rows) < chdtri(p, 1 - _REWEIGHTING_PROB)
     factors = consistency_factor(p, _REWEIGHTING_PROB), small_sample_factor(p, n, alpha, reweighted=True)
     if kept.all():
         factors = 1.0, 1.0
     positions = np.flatnonzero(table.complete)
-    return _Ellipsoid.around(rows[kept], factors[0] * factors[1]).judge(
+    return _Ellipsoid.around(rows, kept, factors[0] * factors[1]).judge(
         table,
         prob,
         consistency_factor=factors[0],
         small_sample_factor=factors[1],
         h=h,
         best=positions[best],
-        log_det=np.linalg.slogdet(_Ellipsoid.around(free[best]).cov)[1],
+        log_det=np.linalg.slogdet(_Ellipsoid.around(free, best).cov)[1],
         raw_center=raw.center,
         raw_cov=raw.cov,
         raw_outliers=positions[~kept],

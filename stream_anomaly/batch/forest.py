@@ -21,8 +21,8 @@ _at = np.uint64  # spares Numba's test for negative indices
 @checked
 def isolation_forest(
     x: ArrayLike,
-    trees: Annotated[int, Field(ge=1, le=5000)] = 100,
-    sample_size: Annotated[int, Field(ge=4, le=8192)] = 256,
+    trees: Annotated[int, Field(ge=1, le=2000)] = 100,
+    sample_size: Annotated[int, Field(ge=4, le=4096)] = 256,
     threshold: Probability | None = None,
     seed: Seed = 0,
 ) -> Result:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stream_anomaly.batch.band import ratio
 from stream_anomaly.batch.esd import Direction, esd
-from stream_anomaly.batch.inputs import column, require_rows
+from stream_anomaly.batch.inputs import column
 from stream_anomaly.batch.parameters import Count, Probability, checked
 from stream_anomaly.batch.result import Result
 from stream_anomaly.durations import DAY, HOUR
@@ -46,14 +46,15 @@ def shesd(
     length = min(longterm_period or len(rows), len(rows))
     if length < 2 * period:
         raise InputError(f"longterm_period must hold two periods, so {2 * period} values or more")
-    require_rows(length, ceil(1 / max_anoms))
+    if not (most := int(length * max_anoms)):
+        raise InputError(f"max_anoms={max_anoms:g} of {length} values allows no outlier at all; raise it")
 
     outliers = np.zeros(len(values), bool)
     center, reach, expected = np.full((3, len(values)), np.nan)
     for start in reversed(range(0, len(rows), length)):
         part = rows[min(start, len(rows) - length) :][:length]
         season, trend = decompose(values[part], period)
-        steps = esd(values[part] - season, max(int(length * max_anoms), 1), alpha, direction, robust=True)
+        steps = esd(values[part] - season, most, alpha, direction, robust=True)
         level, scale, critical = steps.band
         fresh = ~outliers[part]  # the last two stretches overlap, and an outlier keeps the band that it broke
         outliers[part[steps.removed[: steps.found]]] = True

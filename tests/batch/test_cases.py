@@ -61,8 +61,9 @@ def test_constant_and_duplicated_columns_change_nothing(random, method):
     assert result.threshold < result.score(padded[0] + np.eye(6)[0]) < np.inf
 
 
-def test_mcd_where_most_rows_lie_in_a_plane(random):
-    x = random.normal(size=(200, 3))
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_mcd_where_most_rows_lie_in_a_plane(random, unit):
+    x = random.normal(0, unit, (200, 3))
     x[20:, 2] = 0
     result = batch.mcd(x)
     assert np.isfinite(result.scores).all()
@@ -111,6 +112,7 @@ def test_bagplot_where_most_rows_are_one_point(random):
         (batch.bagplot, np.zeros((100_001, 2)), "up to 100,000"),
         (batch.gower_lof, np.zeros((100_001, 2)), "up to 100,000"),
         (batch.dixon, range(31), "up to 30 values"),
+        (lambda x: batch.shesd(x, period=4, max_anoms=0.01), range(50), "allows no outlier"),
         (batch.gini, [3, -1], "amounts of 0 or more"),
     ],
 )

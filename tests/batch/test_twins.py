@@ -104,4 +104,4 @@ def test_isolation_forest(seed):
         return 2 * (np.log(n - 1) + np.euler_gamma - (n - 1) / n) if n > 2 else n - 1
 
     slow = 2 ** -(np.mean([lengths(np.ones(16, bool), 0) for _ in range(400)], axis=0) / mean_path(16))
-    np.testing.assert_allclose(batch.isolation_forest(x, trees=3000, seed=seed).scores, slow, atol=0.03)
+    np.testing.assert_allclose(batch.isolation_forest(x, trees=2000, seed=seed).scores, slow, atol=0.03)

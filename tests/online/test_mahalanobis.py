@@ -177,9 +177,10 @@ def test_a_new_level_is_one_incident_and_is_learnt(random):
 
 
 @pytest.mark.parametrize("swing", [0, 80])
-def test_zero_is_never_the_new_normal(random, swing):
-    x = 100 + swing * np.sin(np.arange(9000) * 2 * np.pi / 288)[:, None] + random.normal(size=(9000, 1))
-    x[2016:8064] = 0
+@pytest.mark.parametrize("columns", [1, 3])
+def test_zero_is_never_the_new_normal(random, swing, columns):
+    x = 100 + swing * np.sin(np.arange(9000) * 2 * np.pi / 288)[:, None] + random.normal(size=(9000, columns))
+    x[2016:8064, 0] = 0
     assert flagged(x) == list(range(2016, 8064))
 
 
