@@ -1,0 +1,150 @@
+"""Three rival forecasts: a flat line, and the short and the long season, each moved to the series' level.
+
+Each has a `near` value, at the level of the last few points, and a `far` one, at the level of the last day.
+A point is only as surprising as it is to the closest forecast that has been doing well.
+"""
+
+import numpy as np
+
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.records import Record, layout
+from stream_anomaly.online.auto.seasons import LONG, SHORT, usual
+from stream_anomaly.online.sorted_window import median, rank, replace
+
+WINDOW = 15
+FLAT, DAILY, WEEKLY = range(3)
+
+_RECENT = 12  # points over which a recent error is averaged
+_CREDIBLE = 2.5  # times the best forecast's recent error
+_CREDIBLE_FAR = 1.5
+_TRUSTED_CYCLES = 3  # the fewest whose median ignores an incident
+_CLIP = 4  # times the usual error: the most that one point counts for
+_BASE = 0.2  # of the series' size: keeps a shift's share of a season that touches zero finite
+_HOMESICK = 12.0  # times the patience: how long a return to the old level is no news
+
+_RIVAL = layout(
+    points=int,
+    shape=float,  # the season's value now; NaN where it has none
+    near=float,
+    far=float,
+    offset=float,  # of the series from the season, in the long run
+    mean_shape=float,
+    home=float,  # the offset before the last lasting shift
+    recent_error=float,
+    error=float,
+    far_error=float,
+    recent=(float, WINDOW),
+    ordered=(float, WINDOW),
+)
+FORECASTS = layout(
+    best=int,
+    best_far=int,
+    homesick=int,
+    near=float,
+    far=float,
+    surprise=float,  # the point less the closest near forecast
+    departure=float,  # the point less the closest far one
+    drift=float,  # the last few points less the closest far one
+    rivals=(_RIVAL, 3),
+)
+
+
+@kernel
+def predict(forecasts: Record, seasons: Record, size: float) -> None:
+    """`size` is the mean of a series that is never negative, whose seasons grow with its level; or 0."""
+    rivals = forecasts.rivals
+    best = best_far = FLAT
+    for number in range(3):
+        rival = rivals[number]
+        rival.shape = usual(seasons, SHORT if number == DAILY else LONG) if number else 0.0
+        if rival.points == 0 or np.isnan(rival.shape):
+            rival.near = rival.far = np.nan if number else 0.0
+            continue
+        share = (rival.shape + _BASE * size) / (rival.mean_shape + _BASE * size) if size else 1.0
+        rival.near = rival.shape + median(rival.ordered, min(rival.points, WINDOW))
+        rival.far = rival.shape + rival.offset * share
+        if 2 * rival.points > WINDOW:
+            if rival.recent_error + rival.error < rivals[best].recent_error + rivals[best].error:
+                best = number
+            if rival.far_error < rivals[best_far].far_error:
+                best_far = number
+    forecasts.best, forecasts.near = best, rivals[best].near
+    forecasts.best_far, forecasts.far = best_far, rivals[best_far].far
+
+
+@kernel
+def compare(forecasts: Record, value: float, cycles: int) -> None:
+    best, best_far = forecasts.rivals[forecasts.best], forecasts.rivals[forecasts.best_far]
+    surprise, departure, drift = value - best.near, value - best_far.far, best_far.near - best_far.far
+    for number in range(3):
+        rival = forecasts.rivals[number]
+        if np.isnan(rival.near):
+            continue
+        untested = number == FLAT and cycles < _TRUSTED_CYCLES
+        if untested or rival.recent_error <= _CREDIBLE * best.recent_error:
+            surprise = _lesser(surprise, value - rival.near)
+        if untested or rival.far_error <= _CREDIBLE_FAR * best_far.far_error or (number and best_far.shape):
+            departure, drift = _lesser(departure, value - rival.far), _lesser(drift, rival.near - rival.far)
+        if number == DAILY:  # being just as on earlier days is no drift, whatever the level did meanwhile
+            drift = _lesser(drift, rival.near - rival.shape)
+        if forecasts.homesick and number in (forecasts.best, forecasts.best_far):
+            home = rival.shape + rival.home
+            surprise, departure = _lesser(surprise, value - home), _lesser(departure, value - home)
+            drift = _lesser(drift, rival.near - home)
+    forecasts.surprise, forecasts.departure, forecasts.drift = surprise, departure, drift
+
+
+@kernel
+def follow(forecasts: Record, value: float, memory: float, floor: float, slowly_too: bool) -> None:
+    """Learns the near level, and perhaps the far one. An error under `floor` is none to speak of."""
+    forecasts.homesick = max(forecasts.homesick - 1, 0)
+    for number in range(3):
+        rival = forecasts.rivals[number]
+        points = rival.points
+        if np.isnan(rival.shape):
+            continue
+        if points:
+            error, far_error = abs(value - rival.near), abs(value - rival.far)
+            if points > WINDOW:
+                error = min(error, _CLIP * max(rival.error, floor))
+                far_error = min(far_error, _CLIP * max(rival.far_error, floor))
+            rival.recent_error += (error - rival.recent_error) / min(points, _RECENT)
+            rival.error += (error - rival.error) / min((points + 1) / 2, 4 * memory)
+            if slowly_too:
+                rival.far_error += (far_error - rival.far_error) / min((points + 1) / 2, 4 * memory)
+        slide(rival.recent, rival.ordered, points, value - rival.shape)
+        rival.points += 1
+        if points < WINDOW:
+            rival.offset, rival.mean_shape = median(rival.ordered, points + 1), rival.shape
+        elif slowly_too:
+            rival.offset += (rival.near - rival.shape - rival.offset) / min(points / 2, memory)
+            rival.mean_shape += (rival.shape - rival.mean_shape) / min(points / 2, memory)
+
+
+@kernel
+def settle(forecasts: Record, patience: int, first: bool) -> None:
+    """Takes the level of the last few points as the new normal."""
+    forecasts.homesick = int(_HOMESICK * patience)
+    for number in range(3):
+        rival = forecasts.rivals[number]
+        if not np.isnan(rival.near):
+            rival.home = rival.far - rival.shape if first else rival.home
+            rival.offset, rival.mean_shape = rival.near - rival.shape, rival.shape
+
+
+@inline
+def forget_seasons(forecasts: Record) -> None:
+    forecasts.rivals[DAILY].points = forecasts.rivals[WEEKLY].points = 0
+
+
+@inline
+def slide(recent: Record, ordered: Record, count: int, value: float) -> None:
+    """Adds to a window that has been given `count` values so far."""
+    size, oldest = min(count, len(recent)), count % len(recent)
+    replace(ordered, size, rank(ordered, size, recent[oldest]) if count >= len(recent) else size, value)
+    recent[oldest] = value
+
+
+@inline
+def _lesser(one: float, other: float) -> float:
+    return other if abs(other) < abs(one) else one

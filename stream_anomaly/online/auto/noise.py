@@ -1,0 +1,65 @@
+"""How large a series' surprises are as a rule, which is the unit that every view is measured in."""
+
+import numpy as np
+
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.records import Record, layout
+
+_BRIEF, _RECENT, _SPIKY = 24, 60, 4000  # points to average over
+_RECENT_SHARE = 0.4
+_CLIP = 4.0  # times the usual surprise: the most that one point counts for
+_SPIKE_CLIP = 300.0
+_SPIKE_SHARE = 0.25
+_WHOLE = 0.5  # the least noise of whole numbers
+_STUCK = 0.002  # of the level: the least noise of a series that mostly repeats its last value
+_ROUNDING, _SMALLEST = 1e-12, 1e-9
+
+NOISE = layout(
+    fractional=int,
+    previous=float,
+    repeats=float,  # the share of points that equal the one before
+    brief=float,  # mean surprises, over more and more points
+    recent=float,
+    lasting=float,
+    spiky=float,  # all but unclipped, which gives a scale to series that are flat between spikes
+    floor=float,
+    unit=float,
+    unit_now=float,  # follows busy and quiet hours
+)
+
+
+@kernel
+def gauge(noise: Record, value: float, level: float) -> None:
+    noise.fractional |= value != np.floor(value)
+    least = abs(level) * (_STUCK if noise.repeats > 0.5 else _ROUNDING)
+    noise.floor = max(_SPIKE_SHARE * noise.spiky, least, 0.0 if noise.fractional else _WHOLE) or _SMALLEST
+    noise.unit = max(noise.lasting, noise.floor)
+    noise.unit_now = max(_RECENT_SHARE * noise.recent + (1 - _RECENT_SHARE) * noise.lasting, noise.floor)
+
+
+@inline
+def unrest(noise: Record) -> float:
+    """The logarithm of how much noisier than usual the last points were."""
+    return float(np.log(max(noise.brief, noise.floor, noise.unit / 20) / noise.unit))
+
+
+@kernel
+def listen(noise: Record, value: float, surprise: float, pace: Record, wild: bool, in_incident: bool) -> None:
+    points, size = pace.points, abs(surprise)
+    noise.repeats += ((value == noise.previous) - noise.repeats) / min(points + 1, _RECENT)
+    noise.previous = value
+    if points == 0:
+        return
+    spike = min(size, _SPIKE_CLIP * noise.unit) if noise.spiky else size
+    noise.spiky += (spike - noise.spiky) / min(points, _SPIKY)
+    size = min(size, _CLIP * noise.unit) if points > _BRIEF else size
+    if not wild:
+        noise.brief += (size - noise.brief) / min(points, _BRIEF)
+        noise.recent += (size - noise.recent) / min(points, _RECENT)
+    if not in_incident:
+        noise.lasting += (size - noise.lasting) / min((points + 3) / 4, 4 * pace.memory)
+
+
+@inline
+def get_used(noise: Record) -> None:
+    noise.lasting = noise.recent = noise.brief

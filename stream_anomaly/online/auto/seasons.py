@@ -1,0 +1,162 @@
+"""What is usual at this time: a ring of slots on the local clock, read at the lags of two seasons.
+
+The short season is a day and the long one a week. For daily data they are a week and a year.
+"""
+
+import numpy as np
+
+from stream_anomaly.durations import DAY
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.records import Record, layout
+from stream_anomaly.online.sorted_window import median
+
+SHORT, LONG = range(2)
+
+_MOST_SLOTS_A_DAY = 96
+_SLOTS = 22 * _MOST_SLOTS_A_DAY  # three weeks and a day; or six years of days
+_SHORT_CYCLES, _LONG_CYCLES = 7, 3
+_MEAN, _PEAKS = 0, 1  # a slot holds its mean value, then its largest surprise upwards and downwards
+_BEFORE, _NOW, _AFTER = range(3)
+_SATURDAY, _SUNDAY = 5, 6
+_CORNER = 0.15
+
+SEASONS = layout(
+    slots_a_day=int,
+    fine=int,  # whether a slot has several points
+    first=int,
+    last=int,
+    slot=int,
+    filled=int,  # points in this slot
+    phase=float,  # from -0.5 at the slot's start to 0.5 at its end
+    cycles=int,  # earlier short cycles that have this slot
+    usual=(float, (2, 3)),  # by season, in the slots before, now and after
+    routine=(float, 2),  # the surprise that comes at this time as a rule, upwards and downwards
+    found=(float, _SHORT_CYCLES),  # room to sort in
+    ring=(float, (_SLOTS, 3)),
+)
+
+
+@kernel
+def turn(seasons: Record, local: int, step: int, closes: bool) -> bool:
+    """Moves to a point's slot. Returns whether a new step has made what was learnt useless.
+
+    `closes` says that the series is often at zero, like a shop.
+    """
+    slots = max(min(DAY // step, _MOST_SLOTS_A_DAY), 1) if step else 24
+    day, clock = divmod(local + min(step, DAY) // 8, DAY)  # a point that is a little early keeps its slot
+    within, rest = divmod(clock * slots, DAY)
+    slot = day * slots + within
+    seasons.phase, seasons.fine = rest / DAY - 0.5, 2 * step * slots <= DAY
+    afresh = bool(slots != seasons.slots_a_day)
+    if afresh:
+        seasons.slots_a_day, seasons.first, seasons.last = slots, slot, slot - 1
+    if afresh or slot != seasons.slot:
+        _enter(seasons, slot, closes)
+    return afresh
+
+
+@inline
+def usual(seasons: Record, season: int) -> float:
+    """The season's value at this moment, or NaN."""
+    now = seasons.usual[season, _NOW]
+    neighbour = seasons.usual[season, _AFTER if seasons.phase > 0 else _BEFORE]
+    return float(
+        now + abs(seasons.phase) * (neighbour - now) if seasons.fine and neighbour == neighbour else now
+    )
+
+
+@inline
+def quietest(seasons: Record, level: float) -> float:
+    """The least of `level` and what either season has around now."""
+    for season in range(2):
+        for place in range(3):
+            if (seasons.fine or place == _NOW) and seasons.usual[season, place] < level:
+                level = seasons.usual[season, place]
+    return level
+
+
+@kernel
+def note(seasons: Record, value: float, surprise: float) -> None:
+    ring, at = seasons.ring, (seasons.slot - seasons.first) % _SLOTS
+    seasons.filled += 1
+    if seasons.filled == 1:
+        ring[at, _MEAN], ring[at, _PEAKS], ring[at, _PEAKS + 1] = value, surprise, -surprise
+    else:
+        ring[at, _MEAN] += (value - ring[at, _MEAN]) / seasons.filled
+        ring[at, _PEAKS] = max(ring[at, _PEAKS], surprise)
+        ring[at, _PEAKS + 1] = max(ring[at, _PEAKS + 1], -surprise)
+
+
+@kernel
+def _enter(seasons: Record, slot: int, closes: bool) -> None:
+    for passed in range(max(seasons.last + 1, slot - _SLOTS + 1), slot + 1):
+        for field in range(3):
+            seasons.ring[(passed - seasons.first) % _SLOTS, field] = np.nan
+    seasons.slot, seasons.last, seasons.filled = slot, max(seasons.last, slot), 0
+    for place in (_BEFORE, _AFTER, _NOW):
+        _look_back(seasons, place, closes)
+    # A slot's mean says little about a point on a corner of the curve, such as the edge of a nightly job.
+    corner = 0.0
+    for season in range(2):
+        bend = (
+            seasons.usual[season, _BEFORE] - 2 * seasons.usual[season, _NOW] + seasons.usual[season, _AFTER]
+        )
+        if abs(bend) > corner and seasons.slots_a_day >= 24:
+            corner = abs(bend)
+    for side in range(2):
+        seasons.routine[side] = max(
+            _routine(seasons, _PEAKS + side), corner if seasons.fine else _CORNER * corner
+        )
+
+
+@kernel
+def _look_back(seasons: Record, place: int, closes: bool) -> None:
+    """Medians over earlier cycles, so that one incident doesn't become a habit."""
+    slot, day, found = seasons.slot + place - _NOW, seasons.slots_a_day, seasons.found
+    seasons.cycles = _gather(seasons, slot, day if day > 1 else 7, _SHORT_CYCLES, _MEAN, 0)
+    short = median(found, seasons.cycles) if seasons.cycles else np.nan
+    count = _gather(seasons, slot, 7 * day if day > 1 else 364, _LONG_CYCLES, _MEAN, 0)
+    if day > 1 and count < 2:
+        # Weekends differ so often that the first is believed, and its Saturday speaks for its Sunday.
+        weekday = (slot // day + 3) % 7
+        if count == 0 and weekday == _SUNDAY:
+            count = _gather(seasons, slot, day, 1, _MEAN, 0)
+        if weekday < _SATURDAY or (found[0] == 0 and not closes):
+            count = 0
+    long = min(max(short, found[0]), found[1]) if count == 2 and seasons.cycles else short
+    seasons.usual[SHORT, place] = short
+    seasons.usual[LONG, place] = median(found, count) if count % 2 else long
+
+
+@kernel
+def _routine(seasons: Record, field: int) -> float:
+    """The surprise that came about now on 3 days of 7, in each of 3 weeks, or in earlier years."""
+    slot, day, found = seasons.slot, seasons.slots_a_day, seasons.found
+    reach = int(day >= 24)
+    count = _gather(seasons, slot, day if day > 1 else 7, _SHORT_CYCLES, field, reach)
+    routine = found[count - (3 if count > 4 else 2)] if count > 1 else 0.0
+    if day == 1:
+        count = _gather(seasons, slot, 365, _LONG_CYCLES, field, 1)
+        return float(max(routine, found[(count - 1) // 2]) if count else routine)
+    count = _gather(seasons, slot, 7 * day, _LONG_CYCLES, field, reach)
+    return float(max(routine, found[0]) if count == _LONG_CYCLES else routine)
+
+
+@inline
+def _gather(seasons: Record, slot: int, lag: int, cycles: int, field: int, reach: int) -> int:
+    """Sorts into `found` each earlier cycle's largest figure within `reach` of the slot. Returns how many."""
+    found, count = seasons.found, 0
+    for cycle in range(1, cycles + 1):
+        figure = -np.inf
+        for near in range(slot - cycle * lag - reach, slot - cycle * lag + reach + 1):
+            if max(seasons.first, seasons.last - _SLOTS + 1) <= near <= seasons.last:
+                held = seasons.ring[(near - seasons.first) % _SLOTS, field]
+                figure = held if held > figure else figure
+        if figure > -np.inf:
+            at = count
+            while at and found[at - 1] > figure:
+                found[at] = found[at - 1]
+                at -= 1
+            found[at] = figure
+            count += 1
+    return count

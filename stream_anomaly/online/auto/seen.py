@@ -1,0 +1,63 @@
+"""The values that a signal has taken lately, as a few intervals, to tell how new another one is."""
+
+import numpy as np
+
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.records import Record, layout
+
+_INTERVALS = 24
+_GENERATION = 16_384  # points; a value is remembered for one to two generations
+
+_COVER = layout(count=int, low=(float, _INTERVALS + 1), high=(float, _INTERVALS + 1))
+SEEN = layout(points=int, covers=(_COVER, 2))  # both learn, and they are emptied in turn
+
+
+@kernel
+def distance(seen: Record, value: float) -> float:
+    """To the nearest value seen."""
+    cover, nearest = _older(seen), np.inf
+    for i in range(cover.count):
+        nearest = min(nearest, max(cover.low[i] - value, value - cover.high[i], 0.0))
+    return nearest
+
+
+@inline
+def extent(seen: Record) -> float:
+    cover = _older(seen)
+    return float(cover.high[cover.count - 1] - cover.low[0])
+
+
+@kernel
+def see(seen: Record, value: float) -> None:
+    for number in range(2):
+        _cover(seen.covers[number], value)
+    seen.points += 1
+    if seen.points % _GENERATION == 0:
+        seen.covers[seen.points // _GENERATION % 2].count = 0
+
+
+@inline
+def _older(seen: Record) -> Record:
+    return seen.covers[(seen.points // _GENERATION + 1) % 2]
+
+
+@inline
+def _cover(cover: Record, value: float) -> None:
+    low, high, at = cover.low, cover.high, 0
+    while at < cover.count and high[at] < value:
+        at += 1
+    if at < cover.count and low[at] <= value:
+        return
+    for i in range(cover.count, at, -1):
+        low[i], high[i] = low[i - 1], high[i - 1]
+    low[at] = high[at] = value
+    cover.count += 1
+    if cover.count > _INTERVALS:  # join the two that are closest
+        at = 0
+        for i in range(1, _INTERVALS):
+            if low[i + 1] - high[i] < low[at + 1] - high[at]:
+                at = i
+        high[at] = high[at + 1]
+        for i in range(at + 1, _INTERVALS):
+            low[i], high[i] = low[i + 1], high[i + 1]
+        cover.count -= 1
