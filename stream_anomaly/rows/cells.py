@@ -11,7 +11,7 @@ from stream_anomaly.points import Flags
 from stream_anomaly.rows.arrays import present, text_scalar, texts, to_arrow, to_numpy, whole
 
 _MISSING = r"(?i)^\s*(|nan|nat|n/a|#n/a|na|<na>|null|none|nil|\\N|-+|\.|\x{2013}|\x{2014})\s*$"
-_PADDING = " \t\r\n\0\N{NO-BREAK SPACE}"
+_PADDING = " \t\r\n\0"
 _PROBE = 32
 
 
@@ -48,8 +48,10 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def tidy(text: pa.Array) -> pa.Array:
-    """Without the differences that nobody can see: padding, and accents stored apart from their letters."""
-    return pc.utf8_normalize(pc.utf8_trim(text, _PADDING), "NFC")
+    """Without the differences that nobody can see: padding, no-break spaces, accents stored apart."""
+    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\N{NO-BREAK SPACE}", " ")
+    return pc.ascii_trim(text, _PADDING)
 
 
 def as_key(column: pa.Array | pa.ChunkedArray) -> pa.Array:

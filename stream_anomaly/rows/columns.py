@@ -19,6 +19,10 @@ _UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__")
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 
 
+class NoTimes(InputError):
+    """No column holds times."""
+
+
 class UnknownColumn(InputError):
     def __init__(self, name: str, known: Iterable[str]) -> None:
         shown = (column if column.isprintable() else repr(column) for column in known)
@@ -42,7 +46,13 @@ def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
         return names[0]
     listed = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     problem = f"several columns hold times ({listed})" if best else f"no column holds times (among {listed})"
-    raise InputError(f"{problem}; name the one to use with --time (`time` in a config)")
+    raise (InputError if best else NoTimes)(
+        f"{problem}; name the one to use with --time (`time` in a config)"
+    )
+
+
+def holds_dates(sample: pa.Array) -> bool:
+    return _likeness_to_time("", filled(sample), None) == 3
 
 
 def choose_numbers(sample: Mapping[str, pa.Array]) -> list[str]:

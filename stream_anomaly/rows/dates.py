@@ -20,7 +20,7 @@ _NAME = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _CLOCK = (
-    r"(?:[t_:]|,? +|,? at | - )(?P<hour>\d\d?)"
+    r"(?P<hour>\d\d?)"
     r"(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9})\d*)?)?)?"
     r" *(?:(?P<half>[ap])\.?m\.?)?"
 )
@@ -29,7 +29,7 @@ _ZONE = (
     r"(?: ?[\[(].*[\])]| [a-z]{3,5})?)"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-_TAIL = rf"(?:{_CLOCK}(?:{_ZONE})?)?"
+_TAIL = rf"(?:(?:[t_]|,? +|,? at | - ){_CLOCK}(?:{_ZONE})?)?"
 _FORMS = tuple(
     rf"^{_WEEKDAY}{form}$"
     for form in (
@@ -37,8 +37,9 @@ _FORMS = tuple(
         rf"(?P<first>\d\d?)[-/](?P<next>\d\d?)[-/]{_YEAR}{_TAIL}",
         rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{_YEAR}{_TAIL}",  # nobody puts the month first with points
         rf"{_DAY}\.?[-/ ]?{_NAME}[-/, ]*{_YEAR}{_TAIL}",
+        rf"{_DAY}/?{_NAME}/?(?P<year>\d{{4}}):{_CLOCK}(?:{_ZONE})?",  # web servers' logs
         rf"{_NAME}[-/ ]+{_DAY}[-/, ]+{_YEAR}{_TAIL}",
-        rf"{_NAME} +{_DAY}{_CLOCK}(?:{_ZONE})? (?P<year>\d{{4}})",
+        rf"{_NAME} +{_DAY} {_CLOCK}(?:{_ZONE})? (?P<year>\d{{4}})",
         rf"(?P<year>\d{{4}})[-/ ]{_NAME}[-/ ]{_DAY}{_TAIL}",
         rf"(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_TAIL}",
         r"(?P<year>\d{4})[-/](?P<month>\d\d?)",
@@ -75,6 +76,13 @@ def read_dates(text: pa.Array) -> Dates:
             times[rows] = at_clock(midnight(year, month, day), clock)
         dates.zoned[rows] = _number(parts, "zone", length=True) > 0
     return dates
+
+
+def may_be_year_first(text: pa.Array) -> bool:
+    """Whether dates like 24-01-31 change faster at the end, where their year should be, than at the start."""
+    found = pc.extract_regex(text, r"^(?P<first>\d\d)[-/.]\d\d?[-/.](?P<last>\d\d)(?:\D|$)").drop_null()
+    first, last = (to_numpy(part.unique().cast(pa.int64())) for part in found.flatten())
+    return len(last) > 2 * len(first) and int(last.max()) <= 31
 
 
 def midnight(year: Ints, month: Ints, day: Ints) -> Ints:

@@ -51,7 +51,12 @@ def from_spreadsheet(days: NDArray[Any]) -> Ints:
 
 
 def looks_like_digits(numbers: NDArray[Any]) -> bool:
-    return _mostly(from_digits(numbers), "1800", "2100", 0.9 if np.median(numbers) >= 10**9 else 0.5)
+    """2024013123 is also a second of 2034, so ten digits need more evidence than a few rows can give."""
+    middle = np.median(numbers)
+    if middle < 10**9:
+        return _mostly(from_digits(numbers), "1800", "2100", 0.5)
+    enough = middle >= 10**10 or len(set(numbers.tolist())) > 24
+    return enough and _mostly(from_digits(numbers), "1980", "2065", 0.9)
 
 
 def looks_like_spreadsheet(numbers: NDArray[Any]) -> bool:

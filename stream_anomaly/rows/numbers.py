@@ -27,36 +27,38 @@ _OTHER = {".": ",", ",": "."}
 class Numbers:
     """Reads one column, and learns from it whether the decimal mark is a point or a comma.
 
-    Until then `1,234` is ambiguous. So is `1.234`, where `commas_likely`, as in a file with semicolons.
+    `commas_likely` is for a file with semicolons, which has them because its commas are decimal marks. Until
+    the mark is known, `1.234` is ambiguous in such a file, and `1,234` in any other.
     """
 
     def __init__(self, name: str, mark: str | None = None, commas_likely: bool = False) -> None:
-        self._name, self._doubtful = name, ".," if commas_likely else ","
+        self._name, self._likely = name, "," if commas_likely else "."
         self.mark = mark
 
     def __call__(self, column: pa.Array) -> Floats:
         """NaN where a cell is empty or no number."""
         if not pa.types.is_string(column.type):
             return _from_typed(column)
-        if self.mark is None:
+        if self.mark is None and _contains(column, _OTHER[self._likely]):
             self.study(column)
-        if self.mark is None:
-            self._refuse_ambiguous(_respell(column))
-        return _from_text(column, self.mark or ".")
+            if self.mark is None:
+                self._refuse_ambiguous(_respell(column))
+        return _from_text(column, self.mark or self._likely)
 
     def study(self, column: pa.Array) -> None:
         if self.mark or not pa.types.is_string(column.type):
             return
-        text = _respell(pick(column, matches(column, "[.,]")).slice(0, 20_000))
+        text = _respell(pick(column, matches(column, "[.,]")).slice(0, 50_000))
         text = pick(text, ~matches(text, _EITHER_WAY % ".,"))
         points, commas = (np.count_nonzero(matches(text, _written_with(mark))) for mark in ".,")
         if points != commas:
             self.mark = "." if points > commas else ","
-        elif matches(column, r"^[1-9]\d?\d?,\d\d0$").any() and matches(column, r"^[1-9]\d\d$").any():
-            self.mark = "."  # whatever pads 1,230 as a decimal would pad 987 too
+        elif matches(column, r"^[1-9]\d\d$").any():  # whatever pads 1,230 as a decimal would pad 987 too
+            grouped = [mark for mark in ".," if matches(column, rf"^[1-9]\d?\d?[{mark}]\d\d0$").any()]
+            self.mark = self._likely if grouped == [_OTHER[self._likely]] else None
 
     def _refuse_ambiguous(self, text: pa.Array) -> None:
-        if (doubtful := matches(text, _EITHER_WAY % self._doubtful)).any():
+        if (doubtful := matches(text, _EITHER_WAY % _OTHER[self._likely])).any():
             raise Ambiguous(
                 f"{show(text, int(doubtful.argmax()))} in column {self._name!r} may have a decimal "
                 "mark or a thousands separator; name the decimal mark with --decimal . or --decimal , "
@@ -77,6 +79,15 @@ def is_numeric(column: pa.Array) -> bool:
     return 2 * int(readable.sum()) > len(cells)
 
 
+def _contains(text: pa.Array, character: str) -> bool:
+    """Looks at the bytes, which is many times faster than going cell by cell."""
+    if not len(text):
+        return False
+    _, offsets, data = text.buffers()
+    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return bool((np.frombuffer(data or b"", np.uint8)[start:end] == ord(character)).any())
+
+
 def _from_typed(column: pa.Array) -> Floats:
     if pa.types.is_duration(column.type):
         return _from_typed(column.cast(pa.duration("ns"), safe=False).view(pa.int64())) / 1e9
@@ -86,8 +97,10 @@ def _from_typed(column: pa.Array) -> Floats:
 
 
 def _from_text(column: pa.Array, mark: str) -> Floats:
-    # With decimal commas the marks change places, so that a point is never taken for one.
-    bare = column if mark == "." else pc.replace_substring(pc.replace_substring(column, ".", "_"), ",", ".")
+    bare = column
+    if mark == ",":  # a point must not pass for the decimal mark
+        bare = pc.replace_substring(column, ".", "_") if _contains(column, ".") else column
+        bare = pc.replace_substring(bare, ",", ".")
     if (numbers := try_cast(bare, pa.float64())) is not None:
         return to_numpy(numbers, np.nan)
     values = np.full(len(column), np.nan)

@@ -1,6 +1,6 @@
 """A request, matched to the columns that a source really has."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.rows.cells import plain
-from stream_anomaly.rows.columns import UnknownColumn, choose_numbers, choose_time, find
+from stream_anomaly.rows.columns import UnknownColumn, choose_numbers, choose_time, find, holds_dates
 from stream_anomaly.rows.kept import holds_text
 from stream_anomaly.rows.numbers import is_numeric
 from stream_anomaly.rows.request import FILE_COLUMN, Request
@@ -42,7 +42,7 @@ class Plan:
         if derived_time is None:
             self._stamped = self._column(self.time)
         for name, source in request.derive.items():
-            expression = self._sql.compile(source, self._use)
+            expression = self.sql.compile(source, self._use)
             column = find(name, self._sample) or name  # it may take a raw column's place
             (self.after_time if self._stamped else self.before_time).append((column, expression))
             self._derived[column] = expression.kind
@@ -58,15 +58,10 @@ class Plan:
         self.text = {name for name in self.keep.values() if self._is_text(name)}
         """The kept columns that are text throughout."""
         sources = [*request.filters, *filter(None, [request.where])]
-        self.conditions = [self._sql.compile(source, self._use, condition=True) for source in sources]
-
-    def run(
-        self, expressions: "Sequence[Expression]", read: "Callable[[Use], pa.Array]", rows: int
-    ) -> list[pa.Array]:
-        return self._sql.run(expressions, read, rows)
+        self.conditions = [self.sql.compile(source, self._use, condition=True) for source in sources]
 
     @cached_property
-    def _sql(self) -> "Sql":
+    def sql(self) -> "Sql":
         from stream_anomaly.rows.sql import Sql
 
         return Sql(self._request.timezone)
@@ -88,6 +83,8 @@ class Plan:
         sample = self._sample.get(column, pa.nulls(0, pa.string()))
         kind = self._derived.get(column, sample.type)
         if column == self._stamped or pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return Use(column, _TIMESTAMP)
+        if column not in self._derived and holds_dates(sample):
             return Use(column, _TIMESTAMP)
         if _is_number(kind) or (column not in self._derived and is_numeric(sample)):
             return Use(column, pa.float64())

@@ -28,4 +28,5 @@ class Request:
     timezone: str = "UTC"  # of times without a zone
     time_format: str | None = None  # day-first, month-first, epoch, spreadsheet, or a strptime pattern
     decimal: str | None = None  # "." or ","
+    sheet: str | None = None  # of a workbook
     counts_events: bool = False  # rows are raw events, so times may repeat and files may overlap

@@ -70,12 +70,15 @@ class Shaper:
         plan, place = self._plan, place or (lambda row: "")
         known = set(raw.schema.names)
         columns = {name: raw[name] if name in known else pa.nulls(len(raw)) for name in self.columns}
-        written, time = self._derive(columns, len(raw))
+        time = self._derive(columns, len(raw))
 
         readable = wanted = time != NO_TIME
         flags = []
         if plan.conditions:
-            flags = [to_numpy(flag) for flag in plan.run(plan.conditions, self._reader(columns), len(raw))]
+            flags = [
+                to_numpy(flag)
+                for flag in plan.sql.run(plan.conditions, self._reader(columns, time), len(raw))
+            ]
         if self._request.where:
             wanted = readable & flags.pop()
         typed = {"time": to_arrow(time)}
@@ -91,7 +94,11 @@ class Shaper:
         self.dropped = np.flatnonzero(~readable)
         if len(self.dropped):
             row = int(self.dropped[0])
-            skipped.add(UNREADABLE_TIME, len(self.dropped), _example(place(row), self.time, written, row))
+            skipped.add(
+                UNREADABLE_TIME,
+                len(self.dropped),
+                _example(place(row), self.time, plain(columns[plan.time_column]), row),
+            )
         for name, column in plan.values.items():
             finite = self._account(name, values[column], columns[column], wanted, skipped, place)
             typed[f"value:{name}"] = to_arrow(finite)
@@ -99,27 +106,27 @@ class Shaper:
         return rows if wanted.all() else rows.filter(to_arrow(wanted))
 
     def study(self, raw: pa.RecordBatch) -> None:
-        """Learns how times and numbers are written from rows that come later."""
-        for name in raw.schema.names:
-            if name in self._numbers:
-                self._numbers[name].study(plain(raw[name]))
-        if self._times.order is None:
-            clock, self._clock = self._clock, WallClock(self._request.timezone)
-            with suppress(Ambiguous):
-                self._derive({name: raw[name] for name in raw.schema.names}, len(raw))
-            self._clock = clock
+        """Learns how times and numbers are written from rows that come later, and from the other columns."""
+        clock, tallies = self._clock, self.tallies
+        self._clock, self.tallies = WallClock(self._request.timezone), defaultdict(Tally)
+        with suppress(Ambiguous):
+            self(raw, Skipped())
+        self._clock, self.tallies = clock, tallies
+        for name in {*self._numbers, *self._plan.values.values()}.intersection(raw.schema.names):
+            self._of(name).study(plain(raw[name]))
+        if len(marks := {numbers.mark for numbers in self._numbers.values()} - {None}) == 1:
+            for numbers in self._numbers.values():
+                (numbers.mark,) = marks
 
-    def _derive(self, columns: dict[str, pa.Array], count: int) -> tuple[pa.Array, Ints]:
-        """Adds the derived columns and converts the time column. Returns that as written and as read."""
+    def _derive(self, columns: dict[str, pa.Array], count: int) -> Ints:
+        """Adds the derived columns, and returns the times."""
         plan = self._plan
         for name, expression in plan.before_time:
-            (columns[name],) = plan.run([expression], self._reader(columns), count)
-        written = plain(columns[plan.time_column])
-        time = self._utc(self._times, self._clock, written, columns)
-        columns[plan.time_column] = to_arrow(time, time != NO_TIME).view(pa.timestamp("ns", "UTC"))
+            (columns[name],) = plan.sql.run([expression], self._reader(columns, None), count)
+        time = self._utc(self._times, self._clock, plain(columns[plan.time_column]), columns)
         for name, expression in plan.after_time:
-            (columns[name],) = plan.run([expression], self._reader(columns), count)
-        return written, time
+            (columns[name],) = plan.sql.run([expression], self._reader(columns, time), count)
+        return time
 
     def _utc(self, times: Times, clock: WallClock, column: pa.Array, columns: dict[str, pa.Array]) -> Ints:
         time, zoned = times(column)
@@ -136,15 +143,17 @@ class Shaper:
         time[local] = clock.to_utc(time[local], None if self._request.counts_events else keys_at)
         return time
 
-    def _reader(self, columns: dict[str, pa.Array]) -> "Callable[[Use], pa.Array]":
+    def _reader(self, columns: dict[str, pa.Array], time: Ints | None) -> "Callable[[Use], pa.Array]":
         def read(use: "Use") -> pa.Array:
             column = plain(columns[use.column])
             if use.kind == pa.string():
                 return tidy(as_text(column))
             if pa.types.is_timestamp(use.kind):
-                times = self._dates.setdefault(use.column, Times(use.column, self._times.order))
-                time = self._utc(times, WallClock(self._request.timezone), column, {})
-                return to_arrow(time // 1000, time != NO_TIME).view(use.kind)
+                moments = time
+                if moments is None or use.column != self._plan.time_column:
+                    times = self._dates.setdefault(use.column, Times(use.column, self._times.order))
+                    moments = self._utc(times, WallClock(self._request.timezone), column, {})
+                return to_arrow(moments // 1000, moments != NO_TIME).view(use.kind)
             if use.kind not in (pa.float64(), pa.int64(), pa.bool_()):
                 return column if column.type == use.kind else pa.nulls(len(column), use.kind)
             values = self._of(use.column)(column)

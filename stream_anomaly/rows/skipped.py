@@ -14,3 +14,9 @@ class Skipped:
         if count:
             self.counts[cause] = self.counts.get(cause, 0) + int(count)
             self.examples.setdefault(cause, example)
+
+    def notes(self) -> list[str]:
+        return [
+            f"skipped {count:,} ({cause}); the first: {self.examples[cause]}"
+            for cause, count in self.counts.items()
+        ]

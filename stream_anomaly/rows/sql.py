@@ -22,7 +22,8 @@ _SEALED: dict[str, Any] = {
     "threads": 1,
 }
 _SETTINGS = {"current_setting", "getenv", "getvariable"}
-_WANT_TEXT = {"||", "concat", "concat_ws", "hash", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
+_JOIN_TEXT = {"||", "concat", "concat_ws"}
+_WANT_TEXT = _JOIN_TEXT | {"hash", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
 _FOR_TEXT = (pa.string(), pa.float64(), pa.int64(), pa.timestamp("us", "UTC"), pa.bool_())
 _MOST_READINGS = 200
 LONGEST_EXPRESSION = 100_000
@@ -118,9 +119,10 @@ class Sql:
             node.update(self._call("trunc", dict(node)))
 
     def _choices(self, use: Use, parent: Node) -> list[Use]:
-        if use.kind not in (pa.string(), pa.float64()):
-            return [use, Use(use.column, pa.string())]
         name = str(parent.get("function_name", parent["type"]))
+        if use.kind not in (pa.string(), pa.float64()):
+            joined = pa.types.is_timestamp(use.kind) and name in _JOIN_TEXT
+            return [Use(use.column, pa.string())] if joined else [use, Use(use.column, pa.string())]
         literals = [child["literal"] for child in _children(parent) if "literal" in child]
         kinds = {literal["kind"] for literal in literals} if parent["class"] != "FUNCTION" else set()
         ordering = any(word in name for word in ("THAN", "BETWEEN"))

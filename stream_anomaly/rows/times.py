@@ -1,7 +1,7 @@
 """A column of times, in whatever form, as nanoseconds since 1970."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,16 @@ from stream_anomaly.points import Flags, Ints
 from stream_anomaly.rows import epochs
 from stream_anomaly.rows.arrays import present, to_numpy
 from stream_anomaly.rows.cells import Ambiguous, as_text, matches, pick, show, try_cast
-from stream_anomaly.rows.dates import NO_TIME, YEARS, read_dates
+from stream_anomaly.rows.dates import NO_TIME, YEARS, may_be_year_first, read_dates
 from stream_anomaly.zone import as_nanoseconds
 
 _ORDERS = ("day-first", "month-first")
 _NUMBER_FORMS = ("epoch", "spreadsheet")
+_NUMBER_READERS = {
+    "epoch": epochs.from_epoch,
+    "spreadsheet": epochs.from_spreadsheet,
+    "digits": epochs.from_digits,
+}
 _ISO = r"^(19|20)\d\d-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])[T ]([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
 _WHOLE, _DECIMAL = r"^-?(\d{1,18}|[1-8]\d{18})$", r"^-?\d+([.,]\d*)?([eE]\+?\d+)?$"
 _EARLIEST, _LATEST = np.array([str(YEARS.start), str(YEARS.stop)], "M8[ns]").view(np.int64).tolist()
@@ -48,11 +53,13 @@ class Times:
         self._name = name
         self._pattern = form if form and "%" in form else None
         self._number_form = form if form in _NUMBER_FORMS else None
+        self._among_dates = False  # then a small number is a stray, and no time
         self.order = form if form in _ORDERS else None
 
     def __call__(self, column: pa.Array) -> Stamps:
         kind = column.type
         if pa.types.is_timestamp(kind):
+            self._among_dates |= column.null_count < len(column)
             return Stamps.all(_from_ticks(column.view(pa.int64()), _TICKS[kind.unit]), kind.tz is not None)
         if pa.types.is_date(kind):
             return Stamps.all(_from_ticks(column.cast(pa.date32(), safe=False).view(pa.int32()), DAY), False)
@@ -76,21 +83,32 @@ class Times:
 
     def _from_mixed(self, text: pa.Array) -> Stamps:
         stamps = Stamps.all(np.full(len(text), NO_TIME), False)
-        left = present(text).copy()
-        for pattern in (_ISO + "$", _ISO + r"(Z|[+-](0\d|1[0-4]):?[0-5]\d)$", _WHOLE, _DECIMAL):
-            if (rows := left & matches(text, pattern)).any():
-                cells = pick(text, rows)
-                if pattern == _DECIMAL:
-                    cells = pc.replace_substring(cells, ",", ".").cast(pa.float64())
-                if part := self(cells) if pattern == _DECIMAL else self._from_uniform(cells):
-                    stamps.time[rows], stamps.zoned[rows] = part
-                    left &= ~rows
+        numbers = matches(text, _DECIMAL)
+        left = present(text) & ~numbers
+        for pattern in (_ISO + "$", _ISO + r"(Z|[+-](0\d|1[0-4]):?[0-5]\d)$"):
+            if (rows := left & matches(text, pattern)).any() and (
+                part := self._from_uniform(pick(text, rows))
+            ):
+                stamps.time[rows], stamps.zoned[rows] = part
+                left &= ~rows
         if left.any():
             stamps.time[left], stamps.zoned[left] = self._from_dates(pick(text, left))
+        if np.count_nonzero(stamps.time != NO_TIME) > np.count_nonzero(numbers):
+            self._among_dates = True
+        whole = numbers & matches(text, _WHOLE) if numbers.any() else numbers
+        for rows, kind in ((whole, pa.int64()), (numbers & ~whole, pa.float64())):
+            if rows.any():
+                cells = pc.replace_substring(pick(text, rows), ",", ".").cast(kind)
+                stamps.time[rows], stamps.zoned[rows] = self._from_numbers(cells)
         return stamps
 
     def _from_dates(self, text: pa.Array) -> Stamps:
         day_first, month_first, zoned = read_dates(text)
+        if self.order is None and may_be_year_first(text):
+            raise Ambiguous(
+                f"{show(text, 0)} in column {self._name!r} may have the year first; say so with a pattern, "
+                "as in --time-format '%y-%m-%d %H:%M', or else give " + _OPTION.format(*_ORDERS)
+            )
         if self.order is None and (differ := day_first != month_first).any():
             lead = np.count_nonzero(day_first != NO_TIME) - np.count_nonzero(month_first != NO_TIME)
             if not lead:
@@ -108,19 +126,21 @@ class Times:
         numbers = numbers[valid]
         if self._number_form is None and len(numbers):
             self._number_form = self._form_of(numbers[:: 1 + len(numbers) // 5000])
-        readers = {"digits": epochs.from_digits, "spreadsheet": epochs.from_spreadsheet}
-        read = readers.get(self._number_form or "", epochs.from_epoch)
         time = np.full(len(column), NO_TIME)
-        time[valid] = read(numbers)
-        return Stamps.all(time, read is epochs.from_epoch)
+        if self._number_form or not self._among_dates:
+            time[valid] = _NUMBER_READERS[self._number_form or "epoch"](numbers)
+        return Stamps.all(time, self._number_form in (None, "epoch"))
 
-    def _form_of(self, numbers: NDArray[Any]) -> str:
-        if epochs.looks_like_spreadsheet(numbers):
+    def _form_of(self, numbers: NDArray[Any]) -> str | None:
+        """None for small numbers, which count as seconds but are no evidence: they may be strays."""
+        if epochs.looks_like_digits(numbers):
+            return None if self._among_dates and np.median(numbers) < 10**7 else "digits"
+        if epochs.looks_like_spreadsheet(numbers) and not self._among_dates:
             raise InputError(
                 f"{numbers[0]} in column {self._name!r} may be a spreadsheet's date or seconds since 1970; "
                 "say which with " + _OPTION.format("spreadsheet", "epoch")
             )
-        return "digits" if epochs.looks_like_digits(numbers) else "epoch"
+        return "epoch" if epochs.looks_like_epoch(numbers) else None
 
     def _from_pattern(self, text: pa.Array) -> Stamps:
         stamps = Stamps.all(np.full(len(text), NO_TIME), False)
@@ -130,7 +150,7 @@ class Times:
             except (ValueError, re.error):
                 continue
             if moment.year in YEARS:
-                stamps.time[row] = as_nanoseconds(moment, str(UTC))
+                stamps.time[row] = as_nanoseconds(moment, "UTC")
                 stamps.zoned[row] = moment.tzinfo is not None
         return stamps
 

@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +13,21 @@ import pyarrow as pa
 from stream_anomaly.durations import DAY
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Ints
-from stream_anomaly.rows.arrays import texts, to_arrow, to_numpy
-from stream_anomaly.rows.cells import Ambiguous, filled, plain
-from stream_anomaly.rows.columns import UnknownColumn, find, is_unnamed
+from stream_anomaly.rows.arrays import to_numpy
+from stream_anomaly.rows.cells import Ambiguous
 from stream_anomaly.rows.request import FILE_COLUMN, Request
-from stream_anomaly.rows.shaper import UNREADABLE_TIME, Shaper
+from stream_anomaly.rows.shaper import UNREADABLE_TIME
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners.ahead import read_ahead
-from stream_anomaly.runners.ordering import BATCH_ROWS, RUN_BYTES, in_order, regroup, sort_by_time
+from stream_anomaly.runners.ordering import SortedRuns, in_order, regroup
+from stream_anomaly.runners.sampling import File, match_columns
 from stream_anomaly.zone import as_text
 from stream_anomaly_connectors.sources.file import open_file
 from stream_anomaly_connectors.sources.file_base import BROKEN_LINE, Chunk, Reader
 from stream_anomaly_connectors.sources.file_columnar import TableReader
 
+BATCH_ROWS = 220_000
+BATCH_BYTES = 16 << 20
 _ENOUGH_TO_JUDGE = 1000  # rows
 
 
@@ -39,29 +40,26 @@ def open_files(paths: Sequence[str | Path], request: Request) -> "Input":
     counts = Counter(Path(path).name for path in paths)
     names = [str(path) if counts[Path(path).name] > 1 else Path(path).name or str(path) for path in paths]
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="stream-anomaly-")))
         readers = [
-            open_file(path, "standard input" if name == "-" else name, scratch)
+            stack.enter_context(open_file(path, "standard input" if name == "-" else name, request.sheet))
             for path, name in zip(paths, names, strict=True)
         ]
-        return Input(readers, request, scratch, stack)
+        return Input(readers, request, stack)
 
 
 def open_table(table: Any, request: Request) -> "Input":
     """A pandas DataFrame, or anything that Arrow can make a table of."""
     from stream_anomaly.rows.tables import as_table
 
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="stream-anomaly-")))
-        return Input([TableReader(as_table(table), "the table")], request, scratch, stack)
+    return Input([TableReader(as_table(table), "the table")], request, ExitStack())
 
 
 class Input:
     """Rows that can be read more than once. As a context manager it removes its temporary files."""
 
-    def __init__(self, readers: list[Reader], request: Request, scratch: Path, stack: ExitStack) -> None:
-        self._request, self._scratch = request, scratch
-        self._shaper, self._files = _open(readers, request)
+    def __init__(self, readers: list[Reader], request: Request, stack: ExitStack) -> None:
+        self._request = request
+        self._shaper, self._files = match_columns(readers, request)
         self.time, self.numbers = self._shaper.time, self._shaper.numbers
         self.skipped = Skipped()
         self.progress = 0.0
@@ -82,15 +80,17 @@ class Input:
         self._end_pass()
         self.skipped.counts.clear()
         self.skipped.examples.clear()
-        if sort:
-            rows = sort_by_time(read_ahead(self._rows(0.5)), self._scratch, self._on_merge)
-        else:
-            rows = in_order(filter(len, self._rows(1)))
-        self._pass = self._to_the_end(read_ahead(regroup(rows, BATCH_ROWS * 0.75, RUN_BYTES // 2)))
+        self._pass = self._batches(sort)
         return self._pass
 
-    def _to_the_end(self, rows: Iterator[pa.RecordBatch]) -> Generator[pa.RecordBatch, None, None]:
-        yield from rows
+    def _batches(self, sort: bool) -> Generator[pa.RecordBatch, None, None]:
+        with ExitStack() as stack:
+            if sort:
+                unsorted = stack.enter_context(closing(read_ahead(self._rows(0.5))))
+                rows = stack.enter_context(SortedRuns(unsorted)).merged(self._on_merge)
+            else:
+                rows = in_order(filter(len, self._rows(1)))
+            yield from read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES))
         self.progress = 1.0
 
     def _end_pass(self) -> None:
@@ -132,7 +132,7 @@ class Input:
                     f"give --key {FILE_COLUMN} to judge each file as a series of its own"
                 )
 
-    def _shape(self, file: "_File", chunk: Chunk, skipped: Skipped) -> pa.RecordBatch:
+    def _shape(self, file: File, chunk: Chunk, skipped: Skipped) -> pa.RecordBatch:
         """Where the chunk is ambiguous, the rest of its file, and then the other files, may settle it."""
 
         def place(row: int) -> str:
@@ -148,14 +148,12 @@ class Input:
                     raise InputError(f"{file.reader.name}: {doubt}") from None
                 self._shaper.study(rows)
 
-    def _first_time(self, file: "_File") -> float:
+    def _first_time(self, file: File) -> float:
         self._shaper.start_source(file.reader.commas_likely)
-        rows = file.renamed(file.reader.sample())
-        with suppress(IndexError):
-            return int(self._shape(file, Chunk(rows, range(len(rows))), Skipped())["time"][0].as_py())
-        return np.inf
+        rows = self._shape(file, Chunk(file.first_rows, range(len(file.first_rows))), Skipped())
+        return int(rows["time"][0].as_py()) if len(rows) else np.inf
 
-    def _refuse_mostly_unreadable(self, file: "_File", faults: Skipped, count: int) -> None:
+    def _refuse_mostly_unreadable(self, file: File, faults: Skipped, count: int) -> None:
         broken, timeless = (faults.counts.get(cause, 0) for cause in (BROKEN_LINE, UNREADABLE_TIME))
         if 2 * (broken + timeless) > count:
             if broken > timeless:
@@ -169,83 +167,6 @@ class Input:
         for name, tally in self._shaper.tallies.items():
             if tally.unreadable > tally.readable:
                 raise InputError(f"most values of column {name!r} are no numbers: {tally.example}")
-
-
-class _File:
-    """A reader's columns under the names that the shaper knows them by."""
-
-    def __init__(self, reader: Reader, known: Sequence[str], wanted: Sequence[str]) -> None:
-        self.reader = reader
-        self._with_name = FILE_COLUMN in wanted and FILE_COLUMN not in known
-        self._spellings = {
-            name: find(name, known) for name in wanted if name != FILE_COLUMN or not self._with_name
-        }
-
-    @property
-    def missing(self) -> list[str]:
-        return [name for name, spelling in self._spellings.items() if spelling is None]
-
-    def chunks(self) -> Iterator[Chunk]:
-        for chunk in self.reader.chunks(list(dict.fromkeys(filter(None, self._spellings.values())))):
-            yield chunk._replace(rows=self.renamed(chunk.rows))
-
-    def renamed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        columns = {name: rows[spelling] for name, spelling in self._spellings.items()}
-        if self._with_name:
-            same = to_arrow(np.zeros(len(rows), np.int32))
-            columns[FILE_COLUMN] = pa.DictionaryArray.from_arrays(same, texts([self.reader.name]))
-        return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-
-
-def _open(readers: list[Reader], request: Request) -> tuple[Shaper, list[_File]]:
-    """The first file that has rows decides the columns, and the others must have them too."""
-    shaper, files = None, []
-    for reader in readers:
-        sample = reader.sample()
-        if not len(sample):
-            continue
-        shaper = shaper or _make_shaper(reader, request)
-        if _File(reader, sample.schema.names, shaper.columns).missing:
-            reader.discover()
-            sample = reader.sample()
-        files.append(_File(reader, sample.schema.names, shaper.columns))
-        for name in files[-1].missing:
-            raise InputError(f"{reader.name}: {UnknownColumn(name, sample.schema.names)}")
-    if shaper is None:
-        raise InputError(
-            f"{readers[0].name} has no rows" if len(readers) == 1 else "none of the files has rows"
-        )
-    return shaper, files
-
-
-def _make_shaper(reader: Reader, request: Request) -> Shaper:
-    if not request.all_numbers:
-        with suppress(InputError):
-            return Shaper(request, _samples(reader, False))
-    reader.discover()
-    sample = _samples(reader, request.all_numbers)
-    try:
-        return Shaper(request, sample)
-    except InputError as error:
-        raise InputError(f"{reader.name}: {error}") from None
-
-
-def _samples(reader: Reader, look_further: bool) -> dict[str, pa.Array]:
-    """Each column's first cells. With `look_further`, its first that aren't empty, wherever they are."""
-    rows = reader.sample()
-    sample = {FILE_COLUMN: texts([reader.name])} | dict(zip(rows.schema.names, rows.columns, strict=True))
-    empty = [
-        name
-        for name in sample
-        if look_further and not is_unnamed(name) and not len(filled(plain(sample[name])))
-    ]
-    for chunk in reader.chunks(empty) if empty else ():
-        sample |= {
-            name: filled(plain(chunk.rows[name])) for name in empty if not len(filled(plain(sample[name])))
-        }
-        if all(len(sample[name]) for name in empty):
-            break
-    return sample
 
 
 def _span(times: Ints) -> list[int]:

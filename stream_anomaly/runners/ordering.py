@@ -1,8 +1,9 @@
 """Puts typed rows in time order: a check where they are in order, and a merge sort on disk where not."""
 
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from tempfile import TemporaryFile
+from contextlib import AbstractContextManager
+from tempfile import SpooledTemporaryFile, gettempdir
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,7 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.points import Ints
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
 
-BATCH_ROWS = 1 << 18
-RUN_BYTES = 24 << 20  # sorted in memory at a time
+RUN_BYTES = 16 << 20  # sorted in memory at a time
 BLOCKS_PER_RUN = 128  # the merge holds one block of each run
 
 
@@ -44,35 +44,48 @@ def regroup(batches: Iterable[pa.RecordBatch], rows: float, size: float) -> Iter
         yield _join(held)
 
 
-def sort_by_time(
-    batches: Iterable[pa.RecordBatch], scratch: Path, on_merge: Callable[[float], None]
-) -> Iterator[pa.RecordBatch]:
-    """Rows with equal times keep their order. `on_merge` hears which share of the rows has come out."""
-    try:
-        with TemporaryFile(dir=scratch) as file:
-            blocks = []
-            for run, rows in enumerate(map(_sorted, regroup(batches, np.inf, RUN_BYTES))):
-                step = 1 + len(rows) // BLOCKS_PER_RUN
-                for start in range(0, len(rows), step):
-                    block = _without_dictionaries(rows.slice(start, step))
-                    size = file.write(block.serialize())
-                    blocks.append((block["time"][0].as_py(), run, file.tell() - size, size))
-                del rows
-            if not blocks:
-                return
-            blocks.sort()
-            pending: dict[int, list[pa.RecordBatch]] = {}
-            for done, (time, run, offset, size) in enumerate(blocks):
-                if done % (BLOCKS_PER_RUN // 4) == 0:
-                    on_merge(done / len(blocks))
-                    yield from _release(pending, time, run)
-                file.seek(offset)
-                pending.setdefault(run, []).append(pa.ipc.read_record_batch(file.read(size), block.schema))
-            yield from _release(pending, np.iinfo(np.int64).max, 0)
-    except OSError as error:
-        raise InputError(
-            f"cannot sort in {scratch.parent}: {error.strerror}; set TMPDIR to another place"
-        ) from None
+class _Block(NamedTuple):
+    time: int  # of its first row
+    run: int
+    offset: int
+    size: int
+
+
+class SortedRuns(AbstractContextManager["SortedRuns"]):
+    """Takes in all rows, and keeps them in a temporary file as sorted runs."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._file = SpooledTemporaryFile(RUN_BYTES // 4)  # noqa: SIM115
+        self._blocks: list[_Block] = []
+        for run, rows in enumerate(map(_sorted, regroup(batches, np.inf, RUN_BYTES))):
+            self._write(run, rows)
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def merged(self, on_progress: Callable[[float], None]) -> Iterator[pa.RecordBatch]:
+        """Rows with equal times keep their order. Blocks are loaded in order of their first times."""
+        pending: dict[int, list[pa.RecordBatch]] = {}
+        for done, block in enumerate(sorted(self._blocks)):
+            if done % (BLOCKS_PER_RUN // 2) == 0:
+                on_progress(done / len(self._blocks))
+                yield from _release(pending, block.time, block.run)
+            self._file.seek(block.offset)
+            rows = pa.ipc.read_record_batch(self._file.read(block.size), self._schema)
+            pending.setdefault(block.run, []).append(rows)
+        yield from _release(pending, np.iinfo(np.int64).max, 0)
+
+    def _write(self, run: int, rows: pa.RecordBatch) -> None:
+        step = 1 + max(len(rows), RUN_BYTES * len(rows) // rows.nbytes) // BLOCKS_PER_RUN
+        for start in range(0, len(rows), step):
+            block = _without_dictionaries(rows.slice(start, step))
+            try:
+                size = self._file.write(block.serialize())
+                self._file.flush()
+            except OSError as error:
+                raise InputError(f"cannot sort in {gettempdir()}: {error.strerror}; set TMPDIR") from None
+            self._schema = block.schema
+            self._blocks.append(_Block(block["time"][0].as_py(), run, self._file.tell() - size, size))
 
 
 def _release(pending: dict[int, list[pa.RecordBatch]], time: int, next_run: int) -> Iterator[pa.RecordBatch]:

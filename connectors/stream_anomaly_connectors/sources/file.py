@@ -3,21 +3,26 @@
 import re
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from gzip import GzipFile
+from io import BytesIO
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.file_base import Reader
 from stream_anomaly_connectors.sources.file_columnar import ParquetReader
 from stream_anomaly_connectors.sources.file_csv import CsvReader
+from stream_anomaly_connectors.sources.file_json import JsonReader
 from stream_anomaly_connectors.sources.file_lines import Lines
+from stream_anomaly_connectors.sources.file_workbook import sheet_as_csv
 
 _PARQUET = b"PAR1"
+_WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(rb'[\s\[]*\{\s*"')
 _NOT_READ = {
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a spreadsheet or a zip archive; save it as CSV",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, and not with gzip; unpack it, or pipe it to -",
     rb"[^\r\n]{0,200}\x00": "not CSV, JSON Lines or Parquet",
@@ -26,44 +31,43 @@ _NOT_READ = {
 }
 
 
-def open_file(path: str | Path, name: str, scratch: Path) -> Reader:
-    """`-` is standard input. What can be read only once is copied to the folder `scratch` first."""
-    try:
-        if str(path) == "-":
-            path = _copy(sys.stdin.buffer, scratch)
-        elif not Path(path).is_file():
-            with Path(path).open("rb") as pipe:
-                path = _copy(pipe, scratch)
-        return _reader(Path(path), name, scratch)
-    except OSError as error:
-        raise InputError(
-            f"cannot read {'standard input' if path == '-' else path}: {error.strerror}"
-        ) from None
+@contextmanager
+def open_file(path: str | Path, name: str, sheet: str | None = None) -> Iterator[Reader]:
+    """`-` is standard input. What can be read only once is copied to a temporary file first."""
+    with ExitStack() as stack:
+        try:
+            if str(path) == "-":
+                path = _copy(sys.stdin.buffer, stack)
+            elif not Path(path).is_file():
+                with Path(path).open("rb") as pipe:
+                    path = _copy(pipe, stack)
+            reader = _reader(Path(path), name, sheet, stack)
+        except OSError as error:
+            raise InputError(f"cannot read {name if str(path) == '-' else path}: {error.strerror}") from None
+        yield reader
 
 
-def _reader(path: Path, name: str, scratch: Path) -> Reader:
+def _reader(path: Path, name: str, sheet: str | None, stack: ExitStack) -> Reader:
     lines = Lines(path, name)
     with lines.open() as stream:
         start = stream.read(1 << 16)
         if start.startswith(_PARQUET):
             stream.seek(0)
-            return ParquetReader(_copy(stream, scratch) if isinstance(stream, GzipFile) else path, name)
+            return ParquetReader(_copy(stream, stack) if isinstance(stream, GzipFile) else path, name)
+    if start.startswith(_WORKBOOK):
+        lines = Lines(_copy(BytesIO(sheet_as_csv(path, name, sheet)), stack), name)
+        return CsvReader(lines, lines.head())
     for pattern, what in _NOT_READ.items():
         if re.match(pattern, start):
             raise InputError(f"{name} is {what}")
     head = lines.head()
-    first = head.lstrip()[: 1 << 16].splitlines()[:6]
-    if (
-        any(map(_JSON_OBJECT.match, first[:1]))
-        or 2 * len(list(filter(_JSON_OBJECT.match, first))) >= len(first) > 0
-    ):
-        from stream_anomaly_connectors.sources.file_json import JsonReader
-
-        return JsonReader(lines, head)
-    return CsvReader(lines, head)
+    objects = [bool(_JSON_OBJECT.match(line)) for line in head.lstrip().splitlines()[:6]]
+    is_json = any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
+    return JsonReader(lines, head) if is_json else CsvReader(lines, head)
 
 
-def _copy(stream: BinaryIO | GzipFile, scratch: Path) -> Path:
-    with NamedTemporaryFile(dir=scratch, delete=False) as copy:
+def _copy(stream: BinaryIO | GzipFile, stack: ExitStack) -> Path:
+    path = Path(stack.enter_context(TemporaryDirectory(prefix="stream-anomaly-")), "input")
+    with path.open("wb") as copy:
         shutil.copyfileobj(stream, copy)
-    return Path(copy.name)
+    return path

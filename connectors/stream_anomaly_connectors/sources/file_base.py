@@ -1,5 +1,6 @@
 """What every reader of a table offers, and the limits that they share."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -42,12 +43,12 @@ class Reader(Protocol):
 def column_names(written: Iterable[str], source: str) -> list[str]:
     """Names that are all different and none empty: `column3` for a blank, `value_2` for a second `value`."""
     names: dict[str, None] = {}
+    copies: Counter[str] = Counter()
     for number, name in enumerate(written, 1):
         name = stem = name.strip() or f"column{number}"
-        copy = 1
         while name in names:
-            copy += 1
-            name = f"{stem}_{copy}"
+            copies[stem] += 1
+            name = f"{stem}_{copies[stem] + 1}"
         names[name] = None
         check_width(number, source)
     return list(names)
@@ -56,6 +57,13 @@ def column_names(written: Iterable[str], source: str) -> list[str]:
 def check_width(columns: int, source: str) -> None:
     if columns > MOST_COLUMNS:
         raise InputError(f"{source} has more than {MOST_COLUMNS:,} columns, which is the limit")
+
+
+def flat(table: pa.Table) -> pa.Table:
+    """Nested fields become columns, named by their dotted path."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
 def one_batch(table: pa.Table) -> pa.RecordBatch:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources.file_base import Chunk, column_names, one_batch
+from stream_anomaly_connectors.sources.file_base import Chunk, column_names, flat, one_batch
 
 _ROWS = 1 << 18
 _CELLS = 1 << 22
@@ -22,7 +22,7 @@ class _Columnar:
     def __init__(self, name: str, schema: pa.Schema, rows: int) -> None:
         self.name, self._rows = name, rows
         self.progress = 0.0
-        self._empty = _flat(pa.table([pa.nulls(0, field.type) for field in schema], schema.names))
+        self._empty = flat(pa.table([pa.nulls(0, field.type) for field in schema], schema.names))
         self._names = dict(
             zip(column_names(self._empty.schema.names, name), self._empty.schema.names, strict=True)
         )
@@ -58,7 +58,7 @@ class ParquetReader(_Columnar):
         written = [self._names[name] for name in columns]
         with self._open() as file:
             for batch in file.iter_batches(rows, columns=list(dict.fromkeys(written)), use_threads=False):
-                table = _flat(pa.Table.from_batches([batch]))
+                table = flat(pa.Table.from_batches([batch]))
                 yield table.select([table.schema.names.index(name) for name in written]).rename_columns(
                     columns
                 )
@@ -79,14 +79,8 @@ class ParquetReader(_Columnar):
 class TableReader(_Columnar):
     def __init__(self, table: pa.Table, name: str) -> None:
         super().__init__(name, table.schema, len(table))
-        self._table = _flat(table).rename_columns(list(self._names))
+        self._table = flat(table).rename_columns(list(self._names))
 
     def _parts(self, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
         table = self._table.select(columns)
         return (table.slice(start, rows) for start in range(0, len(table), rows))
-
-
-def _flat(table: pa.Table) -> pa.Table:
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    return table

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from stream_anomaly_connectors.sources.file_base import Chunk, check_width, one_batch, quote_line
+from stream_anomaly_connectors.sources.file_base import Chunk, check_width, flat, one_batch, quote_line
 from stream_anomaly_connectors.sources.file_lines import Lines
 
 Field = tuple[str, ...]
@@ -40,7 +40,9 @@ class JsonReader:
 
     def discover(self) -> None:
         for block in self._lines.blocks():
-            if self._by_arrow(block, list(self._types), "error") is None:
+            simple = [field for field, types in self._types.items() if not types & {list, dict}]
+            table = self._by_arrow(block, simple, "infer")
+            if table is None or not set(table.schema.names) <= set(map(".".join, self._types)):
                 self._learn(self._records(block, 1)[0])
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
@@ -53,19 +55,19 @@ class JsonReader:
         fields = [field for field in self._types if ".".join(field) in columns]
         table = self._by_arrow(block, fields, "ignore") if len(fields) == len(columns) else None
         count = 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
-        if table is not None and len(table) == count:
+        if table is not None and table.shape == (count, len(columns)):
             return Chunk(one_batch(table.select(columns)), range(line, line + count)), line + count
         records, places, broken = self._records(block, line)
         cells: dict[str, list[Any]] = {}
         for field in fields:
-            values = _values(records, field)
+            values = values_at(records, field)
             self._types[field] = set(map(type, values)) - {type(None)} or self._types[field]
             if others := cells.get(".".join(field)):
                 values = [
                     other if value is None else value for value, other in zip(values, others, strict=True)
                 ]
             cells[".".join(field)] = values
-        rows = pa.RecordBatch.from_arrays([_column(cells[name]) for name in columns], list(columns))
+        rows = pa.RecordBatch.from_arrays([as_column(cells[name]) for name in columns], list(columns))
         example = quote_line(broken[0][1], self.name, broken[0][0], "is no JSON object") if broken else ""
         return Chunk(rows, np.array(places, np.int64), len(broken), example), line + len(block.splitlines())
 
@@ -87,16 +89,14 @@ class JsonReader:
             table.validate(full=True)
         except (pa.ArrowInvalid, UnicodeError):
             return None
-        for _ in range(max(map(len, fields), default=1) - 1):
-            table = table.flatten()
-        return table if table.num_columns == len(fields) else None
+        return flat(table)
 
     def _records(
         self, block: bytes, line: int
     ) -> tuple[list[dict[str, Any]], list[int], list[tuple[int, bytes]]]:
         records, places, broken = [], [], []
         for place, text in enumerate(block.splitlines(), line):
-            if isinstance(record := _decode(text), dict):
+            if isinstance(record := decode_loosely(text), dict):
                 records.append(record)
                 places.append(place)
             elif text.strip(b" \t[]"):
@@ -104,8 +104,12 @@ class JsonReader:
         return records, places, broken
 
     def _learn(self, records: list[dict[str, Any]], parent: Field = ()) -> None:
-        for name in dict.fromkeys(name for record in records for name in record):
-            values = [value for record in records if (value := record.get(name)) is not None]
+        fields: dict[str, list[Any]] = {}
+        for record in records:
+            for name, value in record.items():
+                fields.setdefault(name, []).append(value)
+        for name, given in fields.items():
+            values = [value for value in given if value is not None]
             nested = [value for value in values if isinstance(value, dict) and len(parent) < _DEEPEST]
             if nested:
                 self._learn(nested, (*parent, name))
@@ -114,7 +118,7 @@ class JsonReader:
                 check_width(len(self._types), self.name)
 
 
-def _decode(text: bytes) -> Any:
+def decode_loosely(text: bytes) -> Any:
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
     with suppress(ValueError, RecursionError):  # Python writes NaN, and an array's lines end in commas
@@ -122,7 +126,7 @@ def _decode(text: bytes) -> Any:
     return None
 
 
-def _values(records: list[Any], field: Field) -> list[Any]:
+def values_at(records: list[Any], field: Field) -> list[Any]:
     for name in field:
         records = [record.get(name) if type(record) is dict else None for record in records]
     return records
@@ -138,7 +142,7 @@ def _struct(tree: dict[str, Any]) -> pa.DataType:
     return pa.struct({name: _struct(kind) if isinstance(kind, dict) else kind for name, kind in tree.items()})
 
 
-def _column(values: list[Any]) -> pa.Array:
+def as_column(values: list[Any]) -> pa.Array:
     """Of one type where the values allow it, and otherwise text."""
     with suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeError):
         return pa.array(values, _kind(set(map(type, values)) - {type(None)}))

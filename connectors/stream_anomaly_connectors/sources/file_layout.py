@@ -11,6 +11,7 @@ from stream_anomaly_connectors.sources.file_base import check_width, column_name
 _SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
 _ROWS = 200
 _FIGURE = re.compile(r"[^\w]*\d")
+_STAMP = re.compile(r"\s*(\d+[-/.:]\d+[-/.:]\d|\d{8})")
 _TIME_WORD = re.compile(r"time|date|\b(ts|ds|day)\b", re.IGNORECASE)
 
 
@@ -73,19 +74,25 @@ def _fit(rows: list[_Row]) -> tuple[bool, int]:
     if width == 1:
         return False, 0
     header = _header(rows, width)
-    return header is not None and len(header.cells) > 1, sum(len(row.cells) == width for row in rows)
+    if header is not None and len(header.cells) == 1:
+        return False, -1
+    return header is not None, sum(len(row.cells) == width for row in rows)
 
 
 def _header(rows: list[_Row], width: int) -> _Row | None:
     """Of the rows above the data, the one that most looks like names. None where the data starts at once."""
     body = [row.cells for row in rows if len(row.cells) == width]
     body = body[len(body) // 2 :]
-    figures = [
-        i for i in range(width) if 2 * sum(bool(_FIGURE.match(cells[i])) for cells in body) > len(body)
-    ]
+    figures, stamps = (
+        [i for i in range(width) if 2 * sum(bool(kind.match(cells[i])) for cells in body) > len(body)]
+        for kind in (_FIGURE, _STAMP)
+    )
 
     def words(cells: list[str]) -> int:
         return sum(bool(cells[i].strip()) and not _FIGURE.match(cells[i]) for i in figures if i < len(cells))
+
+    def has_time(cells: list[str]) -> bool:
+        return any(_STAMP.match(cells[i]) for i in stamps if i < len(cells))
 
     def is_data(cells: list[str]) -> bool:
         return len(cells) == width and bool(figures) and all(_FIGURE.match(cells[i]) for i in figures)
@@ -94,16 +101,10 @@ def _header(rows: list[_Row], width: int) -> _Row | None:
         names = {cell.strip() for cell in row.cells} - {""}
         numeric = any(_FIGURE.match(name) for name in names)
         timely = any(_TIME_WORD.search(name) for name in names)
-        return min(len(names), width), words(row.cells), not numeric, timely, -row.end
+        return words(row.cells), min(len(names), width), not numeric, timely, -row.end
 
     start = next((index for index, row in enumerate(rows) if is_data(row.cells)), len(rows))
-    above = [row for row in rows[:start] if words(row.cells) or not figures]
-    # A row with a figure where its first one belongs is data with a gap, not names.
-    above = [
-        row
-        for row in above
-        if not figures or 2 * words(row.cells) >= len(figures) or words(row.cells[: figures[0] + 1])
-    ]
+    above = [row for row in rows[:start] if (words(row.cells) or not figures) and not has_time(row.cells)]
     return max(above, key=likeness, default=None)
 
 

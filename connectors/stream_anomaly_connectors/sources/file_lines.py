@@ -12,7 +12,7 @@ from typing import BinaryIO
 from stream_anomaly.errors import InputError
 
 LONGEST_LINE = 4 << 20
-BLOCK = 8 << 20
+BLOCK = 4 << 20
 _HEAD = 256 << 10
 _GZIP = b"\x1f\x8b"
 
