@@ -133,6 +133,9 @@ class Topic:
         options = {"api_version": [2, 3]} if client == "kafka-python" and not self._real else {}
         return {"brokers": self.brokers, "topic": self.name, "client": client, "options": options}
 
+    def delete(self):
+        self.admin.delete_topics([self.name])[self.name].result(60)
+
     def send(self, messages, partition=None, **details):
         """Spreads the messages over the partitions in turn, unless one is named."""
         for number, message in enumerate(messages):

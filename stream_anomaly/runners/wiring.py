@@ -11,6 +11,7 @@ from typing import Any
 
 from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.plugins import is_plugin, load_plugin
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
 
@@ -33,7 +34,7 @@ def make_source(config: Config) -> Source:
     if config.source is None:
         raise InputError("the config needs a `source`, of type kafka or file")
     with _within("source"):
-        source: Source = _make(SOURCES, config.source)
+        source: Source = _make(SOURCES, Source, config.source)
     return source
 
 
@@ -48,7 +49,9 @@ def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink
         if only is not None and kind not in only:
             continue
         with _within(f"sinks.{number}"):
-            sink: Sink = _make(SINKS, {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given})
+            sink: Sink = _make(
+                SINKS, Sink, {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given}
+            )
             if sinks.setdefault(sink.name, sink) is not sink:
                 raise InputError(f"two sinks are called {sink.name!r}; give each a name of its own")
             if unknown := [name for name in sink.monitors if name not in monitors]:
@@ -71,9 +74,11 @@ def metrics_address(config: Config) -> tuple[str, int] | None:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _make(kinds: Mapping[str, str], given: Mapping[str, Any]) -> Any:
+def _make(kinds: Mapping[str, str], base: type, given: Mapping[str, Any]) -> Any:
     settings = _expanded(dict(given))
-    if (kind := str(settings.pop("type", ""))) not in kinds:
+    if is_plugin(kind := str(settings.pop("type", ""))):
+        return load_plugin(kind, base).parse(settings)
+    if kind not in kinds:
         raise InputError(
             f"{f'unknown type {kind!r}' if kind else 'it needs a `type`'}; {suggest(kind, kinds)}"
         )

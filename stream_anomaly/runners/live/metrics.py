@@ -30,7 +30,9 @@ def metric(name: str, about: str, figures: float | Mapping[str, float], label: s
 
 @contextmanager
 def serving(
-    address: tuple[str, int] | None, metrics: Callable[[], Iterable[Metric]], trouble: Callable[[], str | None]
+    address: tuple[str, int] | None,
+    metrics: Callable[[], Iterable[Metric]],
+    trouble: Callable[[], str | None],
 ) -> Iterator[None]:
     class Ours(Collector):
         def collect(self) -> Iterable[Metric]:
@@ -64,7 +66,9 @@ def serving(
         server = _Server(address or ("127.0.0.1", _USUAL_PORT), Handler)
     except OSError as error:
         if address:
-            raise InputError(f"metrics: cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
+            raise InputError(
+                f"metrics: cannot listen on {address[0]}:{address[1]}: {error.strerror}"
+            ) from None
         server = _Server(("127.0.0.1", 0), Handler)  # another instance may have the usual port
     with server:
         threading.Thread(target=server.serve_forever, args=[0.2], name="metrics", daemon=True).start()

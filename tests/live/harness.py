@@ -1,0 +1,163 @@
+"""Two ways to run the service: on a simulated clock in this process, and as users do."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import yaml
+
+from stream_anomaly.config import Config
+from stream_anomaly.durations import SECOND
+from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live import outbox
+from stream_anomaly.runners.live.delivery import Delivery
+from stream_anomaly.runners.live.intake import Intake
+from stream_anomaly.runners.live.keeper import Keeper
+from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.live.stream import Tick
+from stream_anomaly_connectors.sources.live import Messages
+from tests.services import until
+
+NOON = 1_772_452_800  # 2026-03-02, in seconds
+QUICK = {"type": "robust-z", "window": 50}
+COUNTS = {"name": "counts", "every": "10s", "agg": "count", "detector": QUICK}
+POINTS = {"name": "points", "key": "host", "value": "value", "detector": QUICK, "alert": {"no_data": False}}
+
+
+def point(time, host="a", value=None):
+    return {"time": time, "host": host, "value": 100 + time * 7 % 5 if value is None else value}
+
+
+def points(start, end, host="a"):
+    return [point(time, host) for time in range(start, end)]
+
+
+def outline(alerts):
+    return [(alert.monitor, alert.status) for alert in alerts]
+
+
+class Simulation:
+    """All but the source and the couriers. `alerts` are those that the outbox took for the first sink."""
+
+    def __init__(self, path, *monitors, now=NOON, lanes=1, **more):
+        self.content = {"time": "time", "monitors": list(monitors), **more}
+        self.path, self.now, self.lanes, self.alerts, self._turn = path, now, range(lanes), [], 0
+        self.start()
+
+    def start(self):
+        config = Config.parse(self.content)
+        self.intake = Intake(config, lambda *_: None)
+        self.folder = StateFolder(self.path, threading.Event())
+        self.folder.ledger.read("PRAGMA synchronous = OFF")
+        delivery = Delivery(config, wiring.make_sinks(config), self.folder.ledger)
+        self.keeper = Keeper(self.content, config, self.folder, delivery)
+        self.sink, self.checked = delivery.couriers[0].sink.name, None
+        self.skipped = self.keeper.stream.engine.skipped.counts
+        self._collect()
+
+    def restart(self, crash=False, **changes):
+        if not crash:
+            self.keeper.close()
+        self.keeper._await_checkpoint()
+        self.folder.close()
+        self.content |= changes
+        self.start()
+
+    def tick(self, rows=(), lane=None, behind=(), seconds=1, blind=False, lost=False):
+        """The rows go to the lanes in turn, unless one is named."""
+        self.now += seconds
+        now = int(self.now * SECOND)
+        self.checked = self.checked if blind else now
+        lanes = np.resize(np.array(self.lanes if lane is None else lane, np.int32), len(rows))
+        messages = Messages([json.dumps(row).encode() for row in rows], lanes)
+        typed, indices = self.intake(messages, self.keeper.stream.engine.skipped)
+        lag = {number: int(number in behind) for number in self.lanes}
+        self.keeper.step(
+            Tick(now, {"at": now}, lag, self.checked, blind, lost, lanes[indices].tobytes()), typed
+        )
+        self._collect()
+
+    def flow(self, seconds, each=5):
+        """Steady traffic in real time."""
+        for _ in range(seconds):
+            self.tick([point(self.now, f"h{number}") for number in range(each)])
+
+    def wait(self, seconds, **details):
+        for _ in range(seconds):
+            self.tick(**details)
+
+    def _collect(self):
+        queue = outbox.Queue(self.folder.ledger, self.sink)
+        if due := queue.due(10_000):
+            self.alerts += due
+            queue.settle(due)
+
+
+class Running:
+    """`stream-anomaly run` in a process of its own."""
+
+    def __init__(self, folder, content, quiet=False, **variables):
+        (folder / "config.yaml").write_text(yaml.safe_dump({"metrics": 0} | content))
+        command = [sys.executable, "-m", "stream_anomaly", "run", "config.yaml"]
+        self.process = subprocess.Popen(
+            command, cwd=folder, env=os.environ | variables, stderr=subprocess.PIPE
+        )
+        self._lines, self._quiet = [], quiet
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    @property
+    def log(self):
+        return b"".join(self._lines).decode()
+
+    def said(self, pattern):
+        until(lambda: re.search(pattern, self.log) or not self._listener.is_alive(), 180)
+        assert (found := re.search(pattern, self.log)), self.log
+        return found
+
+    def get(self, path):
+        return httpx.get(f"http://{self.said(r'healthz are at (.*)')[1]}{path}", timeout=30, trust_env=False)
+
+    def metric(self, name):
+        """The sum over all labels."""
+        found = re.findall(
+            rf"^(?:stream_anomaly_)?{name}(?:{{.*}})? (\S+)$", self.get("/metrics").text, re.MULTILINE
+        )
+        return sum(map(float, found))
+
+    def ready(self):
+        until(lambda: self.get("/healthz").is_success)
+        return self
+
+    @contextmanager
+    def suspended(self):
+        self.process.send_signal(signal.SIGSTOP)
+        yield
+        self.process.send_signal(signal.SIGCONT)
+
+    def stop(self):
+        self.process.terminate()
+        self._listener.join(60)
+        return self.process.wait(10)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.process.kill()
+        self.process.wait()
+        self._listener.join()
+        if not self._quiet or failure:
+            print(self.log, file=sys.stderr)
+
+    def _listen(self):
+        with self.process.stderr:
+            for line in self.process.stderr:
+                self._lines.append(line)

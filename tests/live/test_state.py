@@ -1,0 +1,168 @@
+import json
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+import yaml
+
+from stream_anomaly.errors import InputError
+from stream_anomaly.runners.live.state import StateFolder
+from tests.live.harness import COUNTS, NOON, POINTS, QUICK, Simulation, outline, point, points
+from tests.live.test_time import events, warm
+from tests.services import Receiver
+
+FIRED, RESOLVED = ("points", "firing"), ("points", "resolved")
+
+
+def test_a_crash_at_any_point_of_an_outage_changes_no_alert(tmp_path):
+    """The clock closes these buckets, so no rereading of the source could repeat them."""
+    outcomes = []
+    for crashing in (False, True):
+        run = warm(tmp_path / str(crashing))
+        for phase in (run.wait, run.flow, run.flow):
+            for _ in range(4):
+                phase(10)
+                if crashing:
+                    run.keeper._record([])  # as within a second it would; the simulated source can't reread
+                    run.restart(crash=True)
+        outcomes.append(run.alerts)
+    assert outcomes[0] == outcomes[1]
+    assert outline(outcomes[0]) == [("counts", "firing"), ("counts", "resolved")]
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_new_threshold_and_a_new_monitor_forget_nothing(tmp_path, crash):
+    run = warm(tmp_path, POINTS)
+    run.tick([point(run.now, "h0", 900)])
+    run.restart(crash, monitors=[POINTS | {"detector": QUICK | {"threshold": 50}}, COUNTS | {"key": "other"}])
+    run.tick([point(run.now, "h1", 130), point(run.now, "h2", 9000)])
+    run.flow(6)
+    assert [(alert.labels["host"], alert.status) for alert in run.alerts] == [
+        ("h0", "firing"),
+        ("h2", "firing"),
+        ("h0", "resolved"),
+        ("h2", "resolved"),
+    ]
+
+
+def test_a_removed_monitors_incident_is_closed(tmp_path):
+    run = warm(tmp_path, POINTS)
+    run.tick([point(run.now, "h0", 900)])
+    run.restart(crash=True, monitors=[COUNTS])
+    assert (outline(run.alerts), run.alerts[1].reason) == ([FIRED, RESOLVED], "expired")
+
+
+def test_a_new_sink_hears_of_the_open_incidents(tmp_path):
+    run = warm(tmp_path, POINTS)
+    run.tick([point(run.now, "h0", 900)])
+    run.restart(sinks=[{"type": "stdout", "name": "new"}])
+    run.flow(6)
+    assert outline(run.alerts) == [FIRED, FIRED, RESOLVED]
+
+
+@pytest.mark.parametrize("changes", [{}, {"monitors": [POINTS | {"keep": "id"}, COUNTS | {"key": "other"}]}])
+def test_rows_that_wait_for_another_partition_survive_a_restart(tmp_path, changes):
+    run = warm(tmp_path, POINTS | {"keep": "id"}, lanes=2)
+    run.tick([point(run.now, "h0", 900) | {"id": "T1"}], 0, behind=[1])
+    assert run.alerts == []
+    run.restart(**changes)
+    run.tick([point(run.now, "h1") | {"id": "T2"}])
+    assert [alert.row for alert in run.alerts] == [{"id": "T1"}]
+
+
+def test_a_second_process_is_refused(tmp_path):
+    with (
+        closing(StateFolder(tmp_path, threading.Event())),
+        pytest.raises(InputError, match="another process"),
+    ):
+        StateFolder(tmp_path, threading.Event())
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute(statement)
+
+
+HARMS = {
+    "newer release": lambda path: execute(path / "state.db", "PRAGMA user_version = 2"),
+    "checksum": lambda path: execute(path / "state.db", "UPDATE arrays SET data = zeroblob(length(data))"),
+    "not a database": lambda path: (path / "state.db").write_bytes(b"something else" * 99),
+    "not sound": lambda path: (path / "state.db").write_bytes(b""),
+    "malformed": lambda path: (path / "outbox.db").write_bytes((path / "outbox.db").read_bytes()[:5000]),
+    "missing": lambda path: (path / "outbox.db").unlink(),
+    "is missing": lambda path: (path / "state.db").unlink(),
+}
+
+
+@pytest.mark.parametrize("words", HARMS)
+def test_a_damaged_or_newer_state_is_an_error_and_left_untouched(tmp_path, words):
+    run = Simulation(tmp_path, POINTS)
+    run.tick(points(NOON - 60, NOON))
+    run.keeper.close()
+    run.folder.close()
+    HARMS[words](tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.db")}
+    with pytest.raises(InputError, match=words):
+        run.start()
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.db")} == before
+
+
+@pytest.fixture
+def replay(cli, tmp_path):
+    def run(rows, monitor, *flags, **more):
+        (history := tmp_path / "history.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        (config := tmp_path / "config.yaml").write_text(
+            yaml.safe_dump({"time": "time", "monitors": [monitor], **more})
+        )
+        return cli("replay", history, "--config", config, "--alerts", "-", *flags)
+
+    return run
+
+
+@pytest.mark.parametrize("source_starts", [-4000, -3003, -45], ids=["overlap", "seamless", "gap"])
+def test_a_replay_warms_up_a_run(replay, tmp_path, source_starts):
+    assert replay(events(NOON - 4000, NOON - 3003), COUNTS, "--state", tmp_path / "state").lines == []
+    run = Simulation(tmp_path / "state", COUNTS)
+    run.tick(events(NOON + source_starts, NOON), seconds=0)
+    run.flow(20)
+    assert (run.alerts, run.skipped) == ([], {})
+    run.wait(25)
+    assert outline(run.alerts) == [("counts", "firing")]
+
+
+def test_an_incident_that_a_replay_leaves_open_is_announced_once(replay, tmp_path):
+    history = [
+        point(time, value=900 if time in (NOON - 100, NOON - 1) else None) for time in range(NOON - 200, NOON)
+    ]
+    replayed = replay(history, POINTS, "--state", tmp_path / "state").lines
+    run = Simulation(tmp_path / "state", POINTS)
+    run.wait(2)
+    run.restart()
+    assert [alert.id for alert in run.alerts] == [replayed[2]["id"]]
+
+
+def test_replays_in_parts_give_the_alerts_of_the_whole(replay, tmp_path):
+    history = [point(time, value=900 if time % 100 == 0 else None) for time in range(NOON - 290, NOON)]
+    parts = [
+        replay(part, POINTS, "--state", tmp_path / "state").lines for part in (history[:92], history[50:])
+    ]
+    assert parts[0] + parts[1] == replay(history, POINTS).lines
+    assert (len(parts[0]), len(parts[1])) == (1, 3)
+
+
+def test_a_replay_leaves_a_live_state_alone(replay, tmp_path):
+    Simulation(tmp_path / "state", POINTS).folder.close()
+    ran = replay(points(NOON - 60, NOON), POINTS, "--state", tmp_path / "state")
+    assert (ran.status, "live run" in ran.err) == (2, True)
+
+
+def test_a_replay_calls_a_network_sink_only_when_asked(replay, tmp_path):
+    history = [*points(NOON - 100, NOON), point(NOON, value=900)]
+    with Receiver() as receiver:
+        sinks = [{"type": "webhook", "url": receiver.url}, {"type": "file", "path": str(tmp_path / "out")}]
+        alerts = replay(history, POINTS, sinks=sinks).lines
+        assert (receiver.requests, [json.loads((tmp_path / "out").read_text())]) == ([], alerts)
+        assert replay(history, POINTS, "--send", sinks=sinks).lines == receiver.accepted
+        receiver.answer = lambda _: 403
+        assert replay(history, POINTS, "--send", sinks=sinks).status == 1
