@@ -1,5 +1,6 @@
 """The online detectors on arrays, per core, each beside its peer."""
 
+from collections import deque
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,6 @@ from river import anomaly
 
 import stream_anomaly as sa
 from benchmarks.timing import compare, report, seconds
-from stream_anomaly.engine.blocks import Blocks
 
 POINTS = 2_000_000
 
@@ -38,9 +38,12 @@ def main():
         compare(
             f"robust-z, window 288, {shape}", rate(sa.online.RobustZ, values), "GaussianScorer", gaussian, 8
         )
+    one, numbers = sa.online.RobustZ(), flat[:200_000].tolist()
+    singly = len(numbers) / seconds(lambda: deque(map(one.update, numbers), 0))
+    compare("robust-z, a point at a time", singly, "GaussianScorer", gaussian, 0.5)
     for kind in (sa.online.Auto, sa.online.Novelty):
         compare(f"{kind.name}, minutes", rate(kind, daily), "GaussianScorer", gaussian, 2)
-    size = Blocks(sa.online.Auto(), 1).row_bytes
+    size = sum(array.nbytes for array in sa.online.Auto().allocate(1, 1).values())
     report("auto, state of a series", f"{size / 1000:.0f} KB", "100 KB", size <= 100_000)
 
     table = random.normal(0.5, 0.1, (POINTS, 8))

@@ -8,14 +8,16 @@ from stream_anomaly.errors import InputError
 if TYPE_CHECKING:
     from stream_anomaly import batch, online
     from stream_anomaly.frames import Result, detect
+    from stream_anomaly.stream import Stream
 
-__all__ = ["InputError", "Result", "batch", "detect", "online"]
+__all__ = ["InputError", "Result", "Stream", "batch", "detect", "online"]
+_MODULES = {"Result": "frames", "detect": "frames", "Stream": "stream"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command line starts quickly."""
     if name in ("batch", "online"):
         return import_module(f"{__name__}.{name}")
-    if name in ("Result", "detect"):
-        return getattr(import_module(f"{__name__}.frames"), name)
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,12 +12,12 @@ from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, field_validat
 
 from stream_anomaly.durations import SECOND
 from stream_anomaly.errors import InputError, suggest
-from stream_anomaly.online import DEFAULT, Detector, make_detector
+from stream_anomaly.online import DEFAULT, AnyDetector, make_detector
 from stream_anomaly.rows.request import Request
 from stream_anomaly.settings import Duration, Names, Settings
 from stream_anomaly.zone import as_nanoseconds
 
-AGGREGATES = ("count", "sum", "mean", "min", "max", "median")
+AGGREGATES = ("count", "sum", "mean", "min", "max", "median", "gini")
 _PERCENTILE = re.compile(r"p\d\d?(\.\d+)?")
 
 
@@ -56,7 +56,9 @@ class MonitorConfig(Settings):
     agg: str | None = None
     where: str | None = None
     keep: Names = ()
-    detector: Annotated[InstanceOf[Detector], BeforeValidator(make_detector)] = Field(default_factory=DEFAULT)
+    detector: Annotated[InstanceOf[AnyDetector], BeforeValidator(make_detector)] = Field(
+        default_factory=DEFAULT
+    )
     alert: AlertRules = Field(default_factory=AlertRules)
     silences: tuple[Silence, ...] = ()
     expire: Duration | None = Field(None, gt=0)
@@ -66,6 +68,11 @@ class MonitorConfig(Settings):
     def aggregate(self) -> str | None:
         """None where rows are points already."""
         return (self.every and (self.agg or ("mean" if self.value else "count"))) or None
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """The columns that travel cell by cell, as text or numbers, and come out in an alert's `row`."""
+        return tuple(dict.fromkeys((*self.keep, *self.value))) if self.detector.takes_text else self.keep
 
     @property
     def lacks_values(self) -> bool:
@@ -88,6 +95,10 @@ class MonitorConfig(Settings):
             raise ValueError(
                 "`keep` names columns of one row, so it can't go with `every`, which merges rows"
             )
+        if self.detector.takes_text and (self.every or not self.value):
+            raise ValueError(
+                "this method judges rows: name its columns, text too, as values; leave out `every`"
+            )
         if self.every and self.expire and self.expire < 2 * self.every:
             raise ValueError("`expire` must be at least twice `every`")
         if unknown := [name for silence in self.silences for name in silence.labels if name not in self.key]:
@@ -101,6 +112,7 @@ class Config(Settings):
     timezone: str = "UTC"
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
     derive: dict[str, str] = Field(default_factory=dict)
     where: str | None = None
     state: Path | None = None
@@ -116,18 +128,20 @@ class Config(Settings):
 
     def request(self) -> Request:
         """The columns that the monitors need."""
+        numeric = [monitor for monitor in self.monitors if not monitor.detector.takes_text]
         return Request(
             time=self.time,
             keys=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.key)),
-            values=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.value)),
+            values=tuple(dict.fromkeys(name for monitor in numeric for name in monitor.value)),
             all_numbers=any(monitor.lacks_values for monitor in self.monitors),
-            keep=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.keep)),
+            keep=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.kept)),
             derive=self.derive,
             where=self.where,
             filters=self.filters,
             timezone=self.timezone,
             time_format=self.time_format,
             decimal=self.decimal,
+            sheet=self.sheet,
             counts_events=all(monitor.every or monitor.alert.each for monitor in self.monitors),
         )
 

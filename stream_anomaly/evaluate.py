@@ -14,7 +14,7 @@ from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.scores import heading
 from stream_anomaly.errors import InputError
 from stream_anomaly.frames import Result, replay_to_frames
-from stream_anomaly.online import Detector
+from stream_anomaly.online import AnyDetector
 from stream_anomaly.points import Flags, Floats, Ints
 from stream_anomaly.runners.files import open_files
 
@@ -62,18 +62,23 @@ class Tally:
         }
 
 
-def knob_of(detector: Detector) -> str:
-    return next(name for name in type(detector).model_fields if name in detector.knobs)
+def setting_of(detector: AnyDetector) -> dict[str, float]:
+    """Its threshold or sensitivity, by name. A snapshot has none of its own."""
+    return {name: value for name, value in detector if name in detector.knobs and isinstance(value, float)}
 
 
-def sweep(detector: Detector) -> list[Detector]:
-    """The detector at several settings of its threshold or sensitivity, its own among them."""
-    knob = knob_of(detector)
-    return [detector.model_copy(update={knob: getattr(detector, knob) * factor}) for factor in _SWEEP]
+def sweep(detector: AnyDetector) -> list[AnyDetector]:
+    """The detector at several settings, its own among them."""
+    updates = [{name: value * factor} for name, value in setting_of(detector).items() for factor in _SWEEP]
+    return [detector.model_copy(update=update) for update in updates] or [detector]
 
 
 def evaluate(
-    files: Sequence[Path | str], config: Config, label: str, detectors: Sequence[Detector], warm_up: int = 0
+    files: Sequence[Path | str],
+    config: Config,
+    label: str,
+    detectors: Sequence[AnyDetector],
+    warm_up: int = 0,
 ) -> Iterator[tuple[Tally, list[str]]]:
     """Each detector's tally and notes. A series' first `warm_up` points don't count, up to 15% of it."""
     (monitor,) = config.monitors

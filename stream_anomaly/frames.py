@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,37 @@ import pyarrow as pa
 from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config, overlay, read_config
 from stream_anomaly.engine.scores import score_schema
+from stream_anomaly.report import notebook
+from stream_anomaly.report.incidents import Incident, incidents_of
+from stream_anomaly.rows.tables import as_table
 from stream_anomaly.runners.files import Input, open_table
 from stream_anomaly.runners.replay import OnScores, replay
+
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
 
 _FIGURES = ("value", "expected", "lower", "upper", "score")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     scores: pd.DataFrame
     alerts: pd.DataFrame
     notes: list[str]
     """What was skipped, and which series were too short to judge."""
+    _incidents: list[Incident] = field(default_factory=list)
+
+    def plot(self, top: int = 6, **labels: Any) -> Any:
+        """A plotly figure of the `top` worst series; `labels`, such as `page="home"`, choose among them."""
+        return notebook.plot(self.scores, self._incidents, top, labels)
+
+    def __repr__(self) -> str:
+        return f"Result({notebook.headline(self.scores, self._incidents)})"
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(self.scores, self._incidents, self.notes)
 
 
-def detect(
-    table: Any, *, config: str | PathLike[str] | Mapping[str, Any] | None = None, **options: Any
-) -> Result:
+def detect(table: Any, *, config: ConfigSource = None, **options: Any) -> Result:
     """Replays a DataFrame, a Series with a DatetimeIndex, or an Arrow table.
 
     The options are a config's keys (`time`, `timezone`, `derive`, ...) and a monitor's (`value`, `key`,
@@ -39,16 +53,24 @@ def detect(
     """
     if isinstance(table, pd.Series):
         table = table.to_frame("value" if table.name is None else table.name)
-    content = {} if config is None else config if isinstance(config, Mapping) else read_config(Path(config))
-    settings = Config.parse({"timezone": _zone_of(table), **overlay(content, options)})
+    table = as_table(table)
+    zone = _zone_of(table, options.get("time"))
+    settings = configure(config, options, _named(zone))
     with open_table(table, settings.request()) as source:
-        result = replay_to_frames(source, settings)
+        result = replay_to_frames(source, settings, zone if settings.timezone == _named(zone) else None)
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
 
 
-def replay_to_frames(source: Input, config: Config) -> Result:
+def configure(config: ConfigSource, options: Mapping[str, Any], zone: str = "UTC") -> Config:
+    content = {} if config is None else config if isinstance(config, Mapping) else read_config(Path(config))
+    return Config.parse({"timezone": zone, **overlay(content, options)})
+
+
+def replay_to_frames(source: Input, config: Config, zone: str | None = None) -> Result:
+    """The results' times are in `zone`, or else in the config's."""
+    zone = zone or config.timezone
     tables: list[pa.Table] = []
 
     @contextmanager
@@ -58,8 +80,9 @@ def replay_to_frames(source: Input, config: Config) -> Result:
 
     replayed = replay(source, config, collect)
     scores = pa.concat_tables(tables).to_pandas()
-    scores["time"] = scores["time"].dt.tz_convert(config.timezone)
-    return Result(scores, _alert_frame(replayed.alerts, config.timezone), replayed.notes)
+    scores["time"] = scores["time"].dt.tz_convert(zone)
+    incidents = incidents_of(replayed.alerts, replayed.engine.firing())
+    return Result(scores, _alert_frame(replayed.alerts, zone), replayed.notes, incidents)
 
 
 def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
@@ -71,10 +94,14 @@ def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(_FIGURES, float))
 
 
-def _zone_of(table: Any) -> str:
-    """The named zone of a DataFrame's times, so that seasons and results follow the caller's clock."""
-    kinds = [table.index.dtype, *table.dtypes] if isinstance(table, pd.DataFrame) else []
-    zones = (getattr(kind, "tz", None) for kind in kinds)
-    return next(
-        (name for zone in zones if (name := getattr(zone, "key", getattr(zone, "zone", None)))), "UTC"
-    )
+def _zone_of(table: pa.Table, time: str | None) -> str:
+    """The zone of the table's times, so that seasons and results follow the caller's clock."""
+    fields = [field for field in table.schema if field.name == time] or table.schema
+    return next((field.type.tz for field in fields if getattr(field.type, "tz", None)), "UTC")
+
+
+def _named(zone: str) -> str:
+    """A fixed offset, such as +02:00, has a name in the zone database only if it is whole hours."""
+    if zone[0] not in "+-":
+        return zone
+    return f"Etc/GMT{-int(zone[:3]):+}" if zone.endswith(":00") else "UTC"

@@ -29,9 +29,15 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
+        if isinstance(given, Mapping):
+            for key in (given := cls._gathered(given)):
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key {key!r}; {suggest(str(key), cls.model_fields)}")
+        return given
+
+    @classmethod
+    def _gathered(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A chance to file further keys under a known one."""
         return given
 
     @classmethod

@@ -1,6 +1,6 @@
 """Turns lists, arrays, Series and DataFrames into arrays of floats, or says why it can't."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,3 +110,11 @@ def _floats(data: Any, what: str) -> Floats:
         return np.ma.filled(np.ma.array(data, np.float64, copy=True), np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} is not all numbers ({error}); only gower_lof takes categories") from None
+
+
+def of_one_kind(cells: Sequence[Any]) -> list[Any]:
+    """A column read cell by cell, as what most of it is: a stray word doesn't make amounts categories."""
+    words = sum(isinstance(cell, str) for cell in cells)
+    if 2 * words < sum(cell is not None for cell in cells):
+        return [None if isinstance(cell, str) else cell for cell in cells]
+    return [None if cell is None else str(cell) for cell in cells]

@@ -10,6 +10,7 @@ from stream_anomaly.cli.demo import demo
 from stream_anomaly.cli.evaluate import evaluate
 from stream_anomaly.cli.replay import replay
 from stream_anomaly.cli.run import run
+from stream_anomaly.cli.scan import scan
 from stream_anomaly.cli.terminal import note
 from stream_anomaly.errors import InputError
 
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, replay, run, check, evaluate):
+for command in (demo, replay, run, check, scan, evaluate):
     app.command()(command)
 
 

@@ -92,13 +92,12 @@ def evaluate(
     for own, (tally, own_notes) in zip(
         tried, measure.evaluate(files, config, label, tried, warm_up), strict=True
     ):
-        knob = measure.knob_of(own)
-        results.append((own, knob, tally.figures()))
+        results.append((own, measure.setting_of(own), tally.figures()))
         notes |= dict.fromkeys(own_notes)
 
     if as_json:
-        for own, knob, figures in results:
-            print(json.dumps({"detector": own.name, knob: getattr(own, knob), **figures}))
+        for own, setting, figures in results:
+            print(json.dumps({"detector": own.name, **setting, **figures}))
     else:
         columns = [figures for own, _, figures in results if own in chosen]
         rows = [
@@ -108,8 +107,11 @@ def evaluate(
     if sweep and not as_json:
         print()
         rows = [
-            (f"{own.name} {knob}={getattr(own, knob):.3g}", *(_show(name, figures) for name in _IN_SWEEP))
-            for own, knob, figures in results
+            (
+                " ".join([own.name, *(f"{name}={value:.3g}" for name, value in setting.items())]),
+                *(_show(name, figures) for name in _IN_SWEEP),
+            )
+            for own, setting, figures in results
         ]
         print_table(("--set", *(_CAPTIONS[name] for name in _IN_SWEEP)), rows, numbers=True)
     for line in notes:

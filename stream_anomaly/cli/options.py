@@ -24,7 +24,7 @@ Every = Annotated[
     str | None, _flag("--every", "DURATION", "Put rows into buckets of this length, such as 5m.")
 ]
 Agg = Annotated[
-    str | None, _flag("--agg", "NAME", "count, sum, mean, min, max, median or a percentile such as p95.")
+    str | None, _flag("--agg", "NAME", "count, sum, mean, min, max, median, gini, or a percentile like p95.")
 ]
 Where = Annotated[str | None, _flag("--where", "SQL", "Use only the rows for which this holds.")]
 Derive = Annotated[list[str] | None, _flag("--derive", "NAME=SQL", "Add a column.")]
@@ -40,6 +40,10 @@ TimeFormat = Annotated[
 ]
 Decimal = Annotated[
     str | None, _flag("--decimal", "MARK", "The decimal mark, . or , where the file leaves it open.")
+]
+Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The sheet of a workbook that has several.")]
+Report = Annotated[
+    Path | None, _flag("--report", "PATH.html", "Write a page with the incidents and a chart of each series.")
 ]
 
 

@@ -6,15 +6,20 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_anomaly.errors import InputError
+from stream_anomaly.rows.cells import plain
 
 STANDARD = Path("-")
-_FORMULA = r"^([=+\-@\t\r])"
-_NUMBER = r"^[+-][0-9.]+$"
+_PARQUET = (".parquet", ".pq")
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods")
+_FORMULA = r"^(\s*[=+\-@])"
+_HARMLESS = r"^\s*[+-][-\d\s.,:/()%\p{Sc}]*([eE][+-]?\d+)?$"  # -1,5 or +49 30 1234, with no name to call
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -22,6 +27,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
     for path in filter(None, outputs):
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
+        if path.suffix.lower() in _NOT_WRITTEN:
+            raise InputError(f"cannot write {path}: no workbook is written; name it .csv, which Excel opens")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no such folder")
         if any(path.resolve() == other.resolve() for other in taken):
@@ -53,7 +60,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     """Parquet where the name ends so, else CSV, with gzip for `.gz`."""
     with replacing(path) as scratch:
-        if path.suffix.lower() in (".parquet", ".pq"):
+        if path.suffix.lower() in _PARQUET:
             from pyarrow import parquet
 
             with parquet.ParquetWriter(scratch, schema) as writer:
@@ -67,9 +74,32 @@ def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table],
                 yield lambda table: writer.write_table(_for_spreadsheets(table))
 
 
+def write_table(path: Path, table: pa.Table, semicolons: bool) -> None:
+    """A user's own table, as Parquet, JSON Lines, TSV or CSV by the name, with no needless quotes."""
+    import pandas as pd
+
+    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
+    compression: Any = "gzip" if ".gz" in suffixes else None
+    if path.suffix.lower() in _PARQUET:
+        with table_writer(path, table.schema) as write:
+            return write(table)
+    with replacing(path) as scratch:
+        if {".jsonl", ".ndjson", ".json"} & set(suffixes):
+            with pa.output_stream(scratch, compression) as file:
+                file.write(msgspec.json.Encoder(enc_hook=str).encode_lines(table.to_pylist()))
+            return
+        frame = _for_spreadsheets(table).to_pandas(
+            types_mapper=lambda kind: None if kind == pa.float64() else pd.ArrowDtype(kind)
+        )
+        separator = "\t" if ".tsv" in suffixes else ";" if semicolons else ","
+        decimal = "," if semicolons else "."
+        frame.to_csv(scratch, sep=separator, decimal=decimal, index=False, compression=compression)
+
+
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
     columns = []
     for column in table.columns:
+        column = plain(column)
         if pa.types.is_timestamp(column.type):
             seconds = column.cast(pa.timestamp("s", column.type.tz), safe=False)
             column = (seconds if seconds.cast(column.type).equals(column) else column).cast(pa.string())
@@ -85,5 +115,5 @@ def _no_formulas(texts: pa.Array) -> pa.Array:
     if not pc.any(pc.match_substring_regex(pc.unique(texts), _FORMULA)).as_py():
         return texts
     return pc.if_else(
-        pc.match_substring_regex(texts, _NUMBER), texts, pc.replace_substring_regex(texts, _FORMULA, r"'\1")
+        pc.match_substring_regex(texts, _HARMLESS), texts, pc.replace_substring_regex(texts, _FORMULA, r"'\1")
     )

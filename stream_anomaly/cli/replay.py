@@ -15,7 +15,8 @@ from stream_anomaly.errors import InputError
 
 def replay(
     files: Annotated[
-        list[Path] | None, typer.Argument(help="CSV, TSV, JSON Lines or Parquet, or - for standard input.")
+        list[Path] | None,
+        typer.Argument(help="CSV, TSV, JSON Lines, Parquet or Excel; - for standard input."),
     ] = None,
     time: options.Time = None,
     value: options.Value = None,
@@ -27,7 +28,10 @@ def replay(
     keep: options.Keep = None,
     detector: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="auto (the default), novelty, robust-z, shesd or mahalanobis."),
+        typer.Option(
+            metavar="NAME",
+            help="auto (the default), novelty, robust-z, shesd, mahalanobis, river or snapshot.",
+        ),
     ] = None,
     parameters: options.Set = None,
     direction: Annotated[
@@ -39,6 +43,7 @@ def replay(
     timezone: options.Timezone = None,
     time_format: options.TimeFormat = None,
     decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
     config: Annotated[Path | None, typer.Option(metavar="YAML", help="A config; flags override it.")] = None,
     alerts: Annotated[
         Path | None, typer.Option(metavar="PATH|-", help="Write the alerts as JSON Lines.")
@@ -46,6 +51,7 @@ def replay(
     scores: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Write every point's score, as CSV or Parquet.")
     ] = None,
+    report: options.Report = None,
     state: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save what was learnt, to warm up a later `run`.")
     ] = None,
@@ -72,14 +78,17 @@ def replay(
         timezone=timezone,
         time_format=time_format,
         decimal=decimal,
+        sheet=sheet,
     )
     if not files and settings.source and settings.source.get("type") == "file" and "path" in settings.source:
         files = [Path(settings.source["path"])]
     if not files:
         raise InputError("name the files to replay, or - for standard input")
-    outputs.check_outputs([alerts, scores], [*files, config])
+    outputs.check_outputs([alerts, scores, report], [*files, config])
 
     open_scores = partial(outputs.table_writer, scores, score_schema(settings)) if scores else nullcontext
+    for_a_person = outputs.STANDARD not in (alerts, scores, report)
+    watchers = summary.watchers(table=for_a_person, report=bool(report))
     with ExitStack() as stack:
         handover = None
         if state or send or any(sink.get("type") == "file" for sink in settings.sinks):
@@ -91,15 +100,17 @@ def replay(
         summary.print_choices(None if settings.time else source.time, source.numbers)
         with progress_bar(lambda: source.progress):
             resume = handover.resume if handover else runner.afresh
-            replayed = runner.replay(source, settings, open_scores, not state, resume)
+            replayed = runner.replay(source, settings, open_scores, not state, resume, watchers)
         undelivered = handover.finish(replayed) if handover else []
     if alerts:
         with outputs.replacing(alerts) as scratch, scratch.open("wb") as file:
             file.writelines(alert.to_json() + b"\n" for alert in replayed.alerts)
-    if outputs.STANDARD in (alerts, scores):
-        note(summary.outcome(replayed))
+    if report:
+        summary.save_report(replayed, summary.named(files), report)
+    if for_a_person:
+        summary.print_incidents(replayed, report)
     else:
-        summary.print_incidents(replayed)
+        note(summary.outcome(replayed))
     for line in replayed.notes:
         note(line)
     if undelivered:

@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+Cell = str | tuple[str, ...]  # one line, or several
+
 
 def printable(text: str) -> str:
     return (
@@ -18,7 +20,7 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers: bool = False) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], numbers: bool = False) -> None:
     """With `numbers`, all columns but the first are set to the right; otherwise the last one may wrap."""
     from rich import box
     from rich.console import Console
@@ -35,8 +37,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numbers:
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(_lines(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+
+
+def _lines(cell: Cell) -> str:
+    return printable(cell) if isinstance(cell, str) else "\n".join(map(printable, cell))
 
 
 @contextmanager

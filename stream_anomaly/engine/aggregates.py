@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stream_anomaly.batch.concentration import sorted_gini
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
 
@@ -26,6 +27,8 @@ class Aggregate:
         out = np.full((len(bounds) - 1, amounts.shape[1]), 0.0 if self.adds_up else np.nan)
         if self.folds:
             _fold(amounts, bounds, _FOLDS[self.name], out)
+        elif self.name == "gini":
+            _gini(amounts, bounds, out)
         else:
             _percentile(amounts, bounds, 0.5 if self.name == "median" else float(self.name[1:]) / 100, out)
         return out
@@ -62,3 +65,13 @@ def _percentile(amounts: Floats, bounds: Ints, share: float, out: Floats) -> Non
     for group in range(len(out)):
         for column in range(out.shape[1]):
             out[group, column] = np.nanquantile(amounts[bounds[group] : bounds[group + 1], column], share)
+
+
+@kernel
+def _gini(amounts: Floats, bounds: Ints, out: Floats) -> None:
+    for group in range(len(out)):
+        for column in range(out.shape[1]):
+            own = amounts[bounds[group] : bounds[group + 1], column]
+            ordered = np.sort(own[~np.isnan(own)])
+            if len(ordered):
+                out[group, column] = sorted_gini(ordered)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine import wording
 from stream_anomaly.engine.keys import Key
 from stream_anomaly.engine.readings import Moment, Reading
+from stream_anomaly.engine.watcher import Watcher
 from stream_anomaly.zone import as_text
 
 _CRITICAL = 2  # times the threshold
@@ -25,8 +27,8 @@ class Open(msgspec.Struct):
 
 
 class Announcer:
-    def __init__(self, monitor: MonitorConfig, zone: str) -> None:
-        self._monitor, self._zone = monitor, zone
+    def __init__(self, monitor: MonitorConfig, zone: str, watchers: Sequence[Watcher]) -> None:
+        self._monitor, self._zone, self._watchers = monitor, zone, watchers
         self.open: dict[tuple[int, Kind], Open] = {}
         self._made: list[tuple[Moment, Alert]] = []
         self._open_by_key: Counter[Key] = Counter()
@@ -35,10 +37,8 @@ class Announcer:
     def fire(self, at: Reading, started: int) -> None:
         assert at.figures is not None
         detector, figures = self._monitor.detector, at.figures
-        critical = (
-            figures["score"] >= _CRITICAL * detector.limit or figures["value"] == 0 < figures["expected"]
-        )
-        words = wording.anomaly(detector.phrases[at.view], figures, at.time, self._zone)
+        critical = at.strength >= _CRITICAL or figures["value"] == 0 < figures["expected"]
+        words = wording.anomaly(detector.phrases[at.view], figures, at.point[0], self._zone)
         alert = self._firing("anomaly", at, started, critical, words)
         if self._monitor.alert.each:
             self._made.append((at.moment, alert))
@@ -91,8 +91,8 @@ class Announcer:
     def _firing(self, kind: Kind, at: Reading, started: int, critical: bool, words: str) -> Alert:
         monitor = self._monitor
         metric = None if monitor.detector.multivariate else at.metric
-        incident = digest(monitor.name, sorted(at.labels.items()), metric, kind, at.time, at.tie)
-        return Alert(
+        incident = digest(monitor.name, sorted(at.labels.items()), metric, kind, *at.point)
+        alert = Alert(
             id=digest(incident, "firing"),
             incident=incident,
             status="firing",
@@ -112,6 +112,9 @@ class Announcer:
             message=f"{wording.subject(monitor, at.metric, at.labels)} {words}",
             **_measures(at),
         )
+        for watcher in self._watchers:
+            watcher.fired(at, alert)
+        return alert
 
 
 def abandoned(incident: Open, time: int) -> Alert:

@@ -1,5 +1,6 @@
 """Points on their way through a monitor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,6 +47,11 @@ class Arrivals:
         """Each run's series, and the bounds of the runs."""
         bounds = bounds_of(self.series[1:] != self.series[:-1]) if len(self) else np.zeros(1, np.int64)
         return self.series[bounds[:-1]], bounds
+
+
+def joined(parts: Sequence[Arrivals]) -> Arrivals:
+    columns = zip(*((part.series, part.time, part.row, part.values) for part in parts), strict=True)
+    return Arrivals(*map(np.concatenate, columns))
 
 
 def bounds_of(differs: Flags) -> Ints:

@@ -1,9 +1,15 @@
-"""A detector's state for many series, in blocks: it grows without copying, and is saved block by block."""
+"""Judges points on arrival. The state is in blocks, to grow without copying and be saved in parts."""
+
+from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 
+from stream_anomaly.engine.arrivals import Arrivals
+from stream_anomaly.engine.judged import Judged, kept_cells
 from stream_anomaly.online import Detector
-from stream_anomaly.points import Ints, Points, Saved, State, Verdicts
+from stream_anomaly.points import Floats, Ints, Points, Saved, State, Verdicts
+from stream_anomaly.zone import to_local
 
 # Under 4 MiB, NumPy asks for no huge pages, so memory is committed only as a series' history grows.
 _BLOCK_BYTES = 4_000_000
@@ -11,27 +17,43 @@ _MOST_ROWS = 1024
 
 
 class Blocks:
-    def __init__(self, detector: Detector, columns: int) -> None:
-        self._detector, self._columns = detector, columns
+    def __init__(
+        self,
+        detector: Detector,
+        columns: int,
+        zone: str,
+        kept: tuple[str, ...],
+        stretch: Callable[[Ints], Floats | None] | None,
+    ) -> None:
+        self._detector, self._columns, self._zone, self._kept, self._stretch = (
+            detector,
+            columns,
+            zone,
+            kept,
+            stretch,
+        )
         self.row_bytes = sum(array.nbytes for array in detector.allocate(1, columns).values())
         self._rows = min(max(_BLOCK_BYTES // self.row_bytes, 1), _MOST_ROWS)
         self._blocks: dict[int, State] = {}
         self._used: dict[int, int] = {}  # rows of each block
         self._changed: set[int] = set()
 
-    def judge(self, points: Points) -> Verdicts:
-        out = Verdicts.blank(*points.values.shape)
-        run = 0
-        while run < len(points.series):
-            number = int(points.series[run]) // self._rows
-            end = int(np.searchsorted(points.series, (number + 1) * self._rows))
-            rows, bounds = points.series[run:end] - number * self._rows, points.bounds[run : end + 1]
-            part = slice(bounds[0], bounds[-1])
-            cells = (points.time[part], points.local[part], points.step[part], points.values[part])
-            block = self._block(number, int(rows[-1]) + 1)
-            self._detector.judge(block, Points(rows, bounds - bounds[0], *cells), out.part(part))
-            run = end
-        return out
+    def judge(self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None) -> Judged:
+        # A total is judged as if its bucket had the usual length, which a clock change can alter.
+        stretch = self._stretch(points.time) if self._stretch else None
+        values = points.values if stretch is None else points.values / stretch
+        out = self._detect(Points(*points.runs, points.time, to_local(points.time, self._zone), step, values))
+        if stretch is not None:
+            for figures in (out.expected, out.lower, out.upper):
+                figures *= stretch
+        strength = out.score / self._detector.limit
+        return Judged(
+            points, tie, out, strength, points, lambda i: kept_cells(rows, self._kept, int(points.row[i]))
+        )
+
+    def flush(self, series: Ints) -> Judged | None:
+        """No point waits for its verdict."""
+        return None
 
     def forget(self, series: Ints) -> None:
         for number, row in zip(*(part.tolist() for part in np.divmod(series, self._rows)), strict=True):
@@ -54,6 +76,20 @@ class Blocks:
             number, name = path.split("/")
             self._block(int(number), len(saved))[name][: len(saved)] = saved
         self._changed.clear()
+
+    def _detect(self, points: Points) -> Verdicts:
+        out = Verdicts.blank(*points.values.shape)
+        run = 0
+        while run < len(points.series):
+            number = int(points.series[run]) // self._rows
+            end = int(np.searchsorted(points.series, (number + 1) * self._rows))
+            rows, bounds = points.series[run:end] - number * self._rows, points.bounds[run : end + 1]
+            part = slice(bounds[0], bounds[-1])
+            cells = (points.time[part], points.local[part], points.step[part], points.values[part])
+            block = self._block(number, int(rows[-1]) + 1)
+            self._detector.judge(block, Points(rows, bounds - bounds[0], *cells), out.part(part))
+            run = end
+        return out
 
     def _block(self, number: int, rows: int) -> State:
         if number not in self._blocks:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.aggregates import Aggregate
-from stream_anomaly.engine.arrivals import EMPTY, PARTIAL, WHOLE, Arrivals, bounds_of, grown
+from stream_anomaly.engine.arrivals import EMPTY, PARTIAL, WHOLE, Arrivals, bounds_of, grown, joined
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints, State, any_finite
@@ -117,10 +117,7 @@ class Buckets:
     def _gather(self) -> Arrivals:
         """Joins the waiting events, and merges those of one bucket where the aggregate allows."""
         if len(self._waiting) > 1:
-            columns = zip(
-                *((part.series, part.time, part.row, part.values) for part in self._waiting), strict=True
-            )
-            events = Arrivals(*map(np.concatenate, columns))
+            events = joined(self._waiting)
             self._waiting, self._unmerged = [self._reduce(events) if self.aggregate.folds else events], 0
         return self._waiting[0]
 

@@ -1,7 +1,8 @@
 """The monitors of one config, in step with one another."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,11 +13,14 @@ from stream_anomaly.engine import saving
 from stream_anomaly.engine.announcer import abandoned
 from stream_anomaly.engine.monitor import Monitor
 from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
+from stream_anomaly.engine.watcher import Watcher
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Saved, State
 from stream_anomaly.rows.skipped import Skipped
 
 FORMAT = 1
+
+_W = TypeVar("_W", bound=Watcher)
 
 
 class Summary(NamedTuple):
@@ -41,6 +45,17 @@ class Engine:
         for own in sorted(config.monitors, key=lambda own: len(config.muters(own))):
             muters = [self._monitors[muter.name] for muter in config.muters(own)]
             self._monitors[own.name] = Monitor(config, own, muters, self.skipped, on_scores)
+
+    def watch(self, kinds: Iterable[type[Watcher]]) -> Self:
+        """Gives each monitor a watcher of each kind."""
+        for kind, monitor in product(kinds, self._monitors.values()):
+            monitor.watchers.append(kind(monitor.config, monitor.series))
+        return self
+
+    def watchers(self, kind: type[_W]) -> list[_W]:
+        return [
+            own for monitor in self._monitors.values() for own in monitor.watchers if isinstance(own, kind)
+        ]
 
     def feed(self, rows: pa.RecordBatch, until: int | None = None) -> list[Alert]:
         """Judges points at once and adds events to their buckets; then advances to `until`, if given."""
@@ -85,7 +100,7 @@ class Engine:
         summaries = []
         for name, monitor in self._monitors.items():
             alive = np.flatnonzero(monitor.timeline.series["points"])
-            learning = alive[monitor.incidents.series["judged"][alive] == 0]
+            learning = monitor.incidents.unjudged(alive)
             examples = [monitor.series.name(series) for series in learning[:3].tolist()]
             summaries.append(Summary(name, monitor.points, len(alive), len(learning), examples))
         return summaries

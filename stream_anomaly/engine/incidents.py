@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.config import AlertRules
-from stream_anomaly.engine.arrivals import Arrivals, grown
+from stream_anomaly.engine.arrivals import grown
+from stream_anomaly.engine.judged import Judged
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
@@ -34,40 +35,50 @@ class Events(NamedTuple):
 
 
 class Incidents:
-    def __init__(self, rules: AlertRules, limit: float) -> None:
-        self._rules, self._limit = rules, limit
+    def __init__(self, rules: AlertRules) -> None:
+        self._rules = rules
         self.series = np.zeros(0, _SERIES)
 
-    def wanted(self, values: Floats, verdicts: Verdicts) -> Flags:
+    def wanted(self, judged: Judged) -> Flags:
         """The points that are anything but calm, less those of a direction or size that isn't wanted."""
-        wanted = verdicts.score > _CALM * self._limit
+        wanted = judged.strength > _CALM
         rules, at = self._rules, np.flatnonzero(wanted)
-        columns = strangest_columns(verdicts, at)
-        expected = verdicts.expected[at, columns]
-        departure = values[at, columns] - expected
+        columns = strangest_columns(judged.verdicts, at)
+        expected = judged.verdicts.expected[at, columns]
+        departure = judged.points.values[at, columns] - expected
         size = {"both": np.abs(departure), "up": departure, "down": -departure}[rules.direction]
-        wanted[at] = size >= np.maximum(rules.min_deviation, rules.min_relative_deviation * np.abs(expected))
+        wanted[at] = ~(
+            size < np.maximum(rules.min_deviation, rules.min_relative_deviation * np.abs(expected))
+        )
         return wanted
 
-    def track(self, points: Arrivals, verdicts: Verdicts, wanted: Flags, may_fire: Flags) -> Events:
+    def track(self, judged: Judged, wanted: Flags, may_fire: Flags) -> Events:
+        points = judged.points
         series, bounds = points.runs
         self.series = grown(self.series, int(series[-1]) + 1)
         out = Events(np.zeros(len(points), np.uint8), np.empty(len(points), np.int64))
         counts = (self._rules.fire_after, 0 if self._rules.each else self._rules.resolve_after)
+        flags = (wanted, may_fire)
         _track(
             self.series,
             counts,
-            self._limit,
             series,
             bounds,
             points.time,
             points.values,
-            verdicts,
-            wanted,
-            may_fire,
+            judged.verdicts,
+            judged.strength,
+            flags,
             out,
         )
         return out
+
+    def unjudged(self, series: Ints) -> Ints:
+        self.series = grown(self.series, int(series.max(initial=0)) + 1)
+        return np.extract(self.series["judged"][series] == 0, series)
+
+    def forget(self, series: Ints) -> None:
+        self.series[series[series < len(self.series)]] = 0
 
 
 def strangest_columns(verdicts: Verdicts, points: Ints) -> Ints:
@@ -78,28 +89,29 @@ def strangest_columns(verdicts: Verdicts, points: Ints) -> Ints:
 def _track(
     state: NDArray[Any],
     counts: tuple[int, int],
-    limit: float,
     series: Ints,
     bounds: Ints,
     times: Ints,
     values: Floats,
     verdicts: Verdicts,
-    wanted: Flags,
-    may_fire: Flags,
+    strength: Floats,
+    flags: tuple[Flags, Flags],
     out: Events,
 ) -> None:
     fire_after, resolve_after = counts
+    wanted, may_fire = flags
     for run, number in enumerate(series):
         own = state[number]
         for i in range(bounds[run], bounds[run + 1]):
-            if np.isnan(verdicts.score[i]):
+            if np.isnan(strength[i]):
                 continue
             own["judged"] += 1
-            if wanted[i] and verdicts.score[i] > limit:
+            if wanted[i] and strength[i] > 1:
                 if own["odd"] == 0:
                     own["started"], own["departure"], own["column"] = times[i], 0.0, 0
                     for column in range(1, values.shape[1]):
-                        if verdicts.share[i, column] > verdicts.share[i, own["column"]]:
+                        best = verdicts.share[i, own["column"]]
+                        if np.isnan(best) or verdicts.share[i, column] > best:
                             own["column"] = column
                 own["expected"] = verdicts.expected[i, own["column"]]
                 own["departure"] += values[i, own["column"]] - own["expected"]

@@ -1,10 +1,12 @@
 """One monitor's pipeline: rows, points, buckets, verdicts, incidents, alerts."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.alert import Reason
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.absence import Absence
 from stream_anomaly.engine.aggregates import Aggregate
@@ -14,15 +16,19 @@ from stream_anomaly.engine.blocks import Blocks
 from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.incidents import FIRED, NEW_NORMAL, Incidents
+from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.quiet import Quiet
-from stream_anomaly.engine.readings import Readings
+from stream_anomaly.engine.readings import Moment, Readings
 from stream_anomaly.engine.scores import Scored, score_schema, score_table
 from stream_anomaly.engine.series import Series
 from stream_anomaly.engine.timeline import AFTER_EXPIRY, AFTER_SILENCE, LATE, Rules, Timeline, expiry_of
-from stream_anomaly.points import Flags, Ints, Points, Verdicts
+from stream_anomaly.engine.watcher import Watcher, as_one
+from stream_anomaly.engine.windows import Windows
+from stream_anomaly.online import Detector, Snapshot
+from stream_anomaly.points import Ints, Verdicts
 from stream_anomaly.rows.arrays import to_numpy
 from stream_anomaly.rows.skipped import Skipped
-from stream_anomaly.zone import as_text, to_local
+from stream_anomaly.zone import as_text
 
 _BOOKKEEPING_BYTES = 500  # for each series, beside its detector's state
 
@@ -49,9 +55,16 @@ class Monitor:
         if aggregate:
             grid = Grid(rules.every, self._zone)
             self.buckets = Buckets(grid, aggregate, self.series.columns, expiry_of(rules, rules.every))
-        self.blocks = Blocks(own.detector, self.series.columns)
-        self.incidents = Incidents(own.alert, own.detector.limit)
-        self.announcer = Announcer(own, self._zone)
+        self.judge: Blocks | Windows
+        if isinstance(own.detector, Detector):
+            stretch = self.buckets.stretch if self.buckets else None
+            self.judge = Blocks(own.detector, self.series.columns, self._zone, own.kept, stretch)
+        else:
+            assert isinstance(own.detector, Snapshot)
+            self.judge = Windows(own, own.detector, self.series.columns, skipped)
+        self.incidents = Incidents(own.alert)
+        self.watchers: list[Watcher] = []
+        self.announcer = Announcer(own, self._zone, self.watchers)
         self._quiet = Quiet(
             own, self._zone, self.series, [(muter.config, muter.announcer) for muter in muters]
         )
@@ -60,7 +73,7 @@ class Monitor:
         self.points = 0
 
     def feed(self, rows: pa.RecordBatch) -> None:
-        most_series = self.config.memory // (self.blocks.row_bytes + _BOOKKEEPING_BYTES)
+        most_series = self.config.memory // (self.judge.row_bytes + _BOOKKEEPING_BYTES)
         points = self.series.points(rows, most_series, self._skipped)
         if self.buckets:
             self.buckets.begin(int(to_numpy(rows["time"]).min()))
@@ -83,12 +96,11 @@ class Monitor:
     def finish(self) -> None:
         if self.buckets:
             self._process(self.buckets.finish(), last=True)
+        self._flush(np.flatnonzero(self.timeline.series["points"]))
 
     def expire(self, time: int) -> None:
         idle = self.timeline.idle(self.buckets.closed_until if self.buckets else time)
-        for series in idle.tolist():
-            self._absence.expire(series, (time, -1))
-        self._forget(idle)
+        self._expire(idle, repeat((time, -1)))
         in_use = np.flatnonzero(self.timeline.series["points"])
         if self.buckets:
             in_use = np.append(in_use, self.buckets.waiting_series())
@@ -98,13 +110,17 @@ class Monitor:
         self, batches: Iterable[Arrivals], rows: pa.RecordBatch | None = None, last: bool = False
     ) -> None:
         for points in batches:
-            scored = []
+            scored: list[Scored] = []
             for now, step, tie in self._admit(points):
-                verdicts = self._judge(now, step, last)
-                scored.append(Scored(now, verdicts, self._alert(now, verdicts, tie, rows)))
+                scored += self._judge(now, step, tie, rows, last)
                 self.points += len(now)
-            if self._on_scores and scored:
-                self._on_scores(score_table(self._schema, self.config, self.series, scored))
+            self._publish(scored)
+
+    def _publish(self, scored: list[Scored]) -> None:
+        for watcher in self.watchers if scored else ():
+            watcher.scored(as_one(scored))
+        if self._on_scores and scored:
+            self._on_scores(score_table(self._schema, self.config, self.series, scored))
 
     def _admit(self, points: Arrivals) -> Iterator[tuple[Arrivals, Ints, Ints]]:
         """The points that are on time, with their steps and ties; in rounds, if a series expires midway."""
@@ -120,58 +136,53 @@ class Monitor:
                 yield points.take(now), step[now], tie[now]
             points = points.take(fate == AFTER_EXPIRY)
             series, bounds = points.runs
-            for number, i in zip(series.tolist(), bounds.tolist(), strict=False):
-                self._absence.expire(number, self._readings.moment(points, i))
-            self._forget(series)
+            self._expire(series, [self._readings.moment(points, i) for i in bounds[:-1].tolist()])
 
-    def _judge(self, points: Arrivals, step: Ints, last: bool) -> Verdicts:
+    def _judge(
+        self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None, last: bool
+    ) -> Iterator[Scored]:
         """Silenced points and partial buckets get no verdict, bar a last bucket that is too high already."""
-        partial = points.row == PARTIAL
         rises_count = last and self.buckets and self.buckets.aggregate.only_grows
-        seen = ~(self._quiet.silenced(points) | (partial & (not rises_count)))
-        if seen.all():
-            verdicts = self._detect(points, step)
-        else:
-            verdicts = Verdicts.blank(*points.values.shape)
-            verdicts.put(seen, self._detect(points.take(seen), step[seen]))
-        if rises_count:
-            verdicts.score[partial & (points.values <= verdicts.expected).any(axis=1)] = np.nan
-        return verdicts
+        blind = self._quiet.silenced(points) | ((points.row == PARTIAL) & (not rises_count))
+        if blind.any():
+            unseen = points.take(blind)
+            yield Scored(unseen, Verdicts.blank(*unseen.values.shape), np.zeros(len(unseen), np.bool_))
+            points, step, tie = points.take(~blind), step[~blind], tie[~blind]
+        if len(points):
+            yield from self._alert(self.judge.judge(points, step, tie, rows))
 
-    def _detect(self, points: Arrivals, step: Ints) -> Verdicts:
-        # A total is judged as if its bucket had the usual length, which a clock change can alter.
-        stretch = self.buckets.stretch(points.time) if self.buckets else None
-        values = points.values if stretch is None else points.values / stretch
-        verdicts = self.blocks.judge(
-            Points(*points.runs, points.time, to_local(points.time, self._zone), step, values)
-        )
-        if stretch is not None:
-            for figures in (verdicts.expected, verdicts.lower, verdicts.upper):
-                figures *= stretch
-        return verdicts
-
-    def _alert(self, points: Arrivals, verdicts: Verdicts, tie: Ints, rows: pa.RecordBatch | None) -> Flags:
-        """Returns which points are anomalous."""
-        wanted = self.incidents.wanted(points.values, verdicts)
-        anomaly = wanted & (verdicts.score > self.config.detector.limit)
+    def _alert(self, judged: Judged | None) -> Iterator[Scored]:
+        if judged is None:
+            return
+        points, verdicts = judged.points, judged.verdicts
+        if self.buckets:
+            maybe_short = (points.row == PARTIAL) & (points.values <= verdicts.expected).any(axis=1)
+            verdicts.score[maybe_short] = judged.strength[maybe_short] = np.nan
+        wanted = self.incidents.wanted(judged)
+        anomaly = wanted & (judged.strength > 1)
         may_fire = anomaly.copy()
         for i in np.flatnonzero(anomaly).tolist() if self._quiet.muters else ():
-            may_fire[i] = not self._quiet.muted(int(points.series[i]), self._readings.moment(points, i))
-        events = self.incidents.track(points, verdicts, wanted, may_fire)
+            may_fire[i] = not self._quiet.muted(int(points.series[i]), self._readings.moment(judged.known, i))
+        events = self.incidents.track(judged, wanted, may_fire)
         for i in np.flatnonzero(events.kind).tolist():
-            reading = self._readings.of(points, verdicts, i, int(tie[i]), rows)
+            reading = self._readings.of(judged, i)
             if events.kind[i] == FIRED:
                 self.announcer.fire(reading, int(events.started[i]))
             else:
-                self.announcer.resolve(
-                    reading, "anomaly", "new_normal" if events.kind[i] == NEW_NORMAL else "recovered"
-                )
-        return anomaly
+                reason: Reason = "new_normal" if events.kind[i] == NEW_NORMAL else "recovered"
+                self.announcer.resolve(reading, "anomaly", reason)
+        yield Scored(points, verdicts, anomaly)
 
-    def _forget(self, series: Ints) -> None:
+    def _flush(self, series: Ints) -> None:
+        self._publish(list(self._alert(self.judge.flush(series))))
+
+    def _expire(self, series: Ints, moments: Iterable[Moment]) -> None:
+        self._flush(series)
+        for number, moment in zip(series.tolist(), moments, strict=False):
+            self._absence.expire(number, moment)
         self.timeline.series[series] = 0
-        self.incidents.series[series] = 0
-        self.blocks.forget(series)
+        self.incidents.forget(series)
+        self.judge.forget(series)
 
     def _count_late(self, points: Arrivals) -> None:
         if len(points):

@@ -2,16 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
-import pyarrow as pa
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.incidents import strangest_columns
+from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.series import Series
-from stream_anomaly.points import Verdicts
 
 Moment = tuple[int, int]
 """When something became known: a time, then the row of the batch that brought it. The clock's is row -1."""
@@ -23,10 +21,11 @@ class Reading(NamedTuple):
     series: int
     labels: dict[str, str]
     metric: str
-    time: int
+    time: int  # of the point that brought the verdict, which for a snapshot is a later one
     moment: Moment
-    tie: int = 0  # how many earlier points of the series have the same time
+    point: tuple[int, int]  # its own time, and how many earlier points of the series share that
     figures: dict[str, float] | None = None  # value, expected, lower, upper and score
+    strength: float = 0
     view: int = 0
     contributions: dict[str, float] | None = None
     row: dict[str, Any] | None = None
@@ -45,18 +44,16 @@ class Readings:
         return (self._grid.end_of(time) if self._grid else time + 1, -1)
 
     def bare(self, series: int, time: int, moment: Moment) -> Reading:
-        return Reading(series, self._series.labels(series), self._series.metric(series), time, moment)
+        return Reading(
+            series, self._series.labels(series), self._series.metric(series), time, moment, (time, 0)
+        )
 
-    def of(
-        self, points: Arrivals, verdicts: Verdicts, i: int, tie: int, rows: pa.RecordBatch | None
-    ) -> Reading:
-        series, column, shares, kept = int(points.series[i]), 0, None, None
+    def of(self, judged: Judged, i: int) -> Reading:
+        points, verdicts = judged.points, judged.verdicts
+        series, column, shares = int(points.series[i]), 0, None
         if self._monitor.detector.multivariate:
             column = int(strangest_columns(verdicts, np.array([i]))[0])
             shares = dict(zip(self._series.metrics, np.nan_to_num(verdicts.share[i]).tolist(), strict=True))
-        if rows is not None and self._monitor.keep:
-            cells = {name: rows[f"keep:{name}"][int(points.row[i])].as_py() for name in self._monitor.keep}
-            kept = msgspec.to_builtins(cells, enc_hook=str)
         figures = {
             "value": points.values.item(i, column),
             "expected": verdicts.expected.item(i, column),
@@ -64,6 +61,16 @@ class Readings:
             "upper": verdicts.upper.item(i, column),
             "score": verdicts.score.item(i),
         }
-        labels, metric = self._series.labels(series), self._series.metric(series, column)
-        time, view = int(points.time[i]), int(verdicts.view[i])
-        return Reading(series, labels, metric, time, self.moment(points, i), tie, figures, view, shares, kept)
+        return Reading(
+            series,
+            self._series.labels(series),
+            self._series.metric(series, column),
+            judged.known.time.item(i),
+            self.moment(judged.known, i),
+            (points.time.item(i), judged.tie.item(i)),
+            figures,
+            judged.strength.item(i),
+            verdicts.view.item(i),
+            shares,
+            judged.cells(i),
+        )

@@ -38,7 +38,7 @@ def save(monitor: Monitor, changed_only: bool) -> Saved:
         "timeline": monitor.timeline.series.copy(),
         "incidents": monitor.incidents.series.copy(),
         **into("buckets", monitor.buckets.save() if monitor.buckets else {}),
-        **into(_detector_folder(monitor), monitor.blocks.save(changed_only)),
+        **into(_detector_folder(monitor), monitor.judge.save(changed_only)),
     }
 
 
@@ -51,7 +51,7 @@ def restore(monitor: Monitor, state: State) -> None:
     monitor.incidents.series = state["incidents"].copy()
     if monitor.buckets:
         monitor.buckets.restore(within("buckets", state))
-    monitor.blocks.restore(within(_detector_folder(monitor), state))
+    monitor.judge.restore(within(_detector_folder(monitor), state))
 
 
 def read_names(array: NDArray[Any]) -> Names:

@@ -42,7 +42,7 @@ def score_table(
 ) -> pa.Table:
     """In the order of the rows, or of the buckets. A multivariate point has a row for each of its metrics."""
     number, time, row, anomaly, score, *cells = map(np.concatenate, zip(*map(_columns, parts), strict=True))
-    order = np.lexsort((number, time if monitor.every else row))
+    order = np.lexsort((number, time) if monitor.every else (row, time))
     point = order.repeat(series.columns)
     keys, key_of = np.unique(number // series.per_key, return_inverse=True)
     key_of = key_of[point]

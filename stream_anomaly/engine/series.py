@@ -8,7 +8,7 @@ import pyarrow as pa
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.keys import REFUSED, KeyIndex
-from stream_anomaly.points import Ints, any_finite
+from stream_anomaly.points import Floats, Ints, any_finite
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
 from stream_anomaly.rows.skipped import Skipped
 
@@ -45,7 +45,7 @@ class Series:
             rows = rows.take(to_arrow(row))
         columns = [rows[f"key:{name}"] for name in monitor.key]
         keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
-        values = [to_numpy(rows[f"value:{name}"]) for name in monitor.value] or [np.ones(len(rows))]
+        values = [self._values(rows, name) for name in monitor.value] or [np.ones(len(rows))]
         points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, np.column_stack(values))
         if (refused := keys == REFUSED).any():
             key = ", ".join(str(column[int(refused.argmax())]) for column in columns)
@@ -58,7 +58,13 @@ class Series:
             series = (points.series[:, None] * self.per_key + np.arange(self.per_key)).ravel()
             time, row = points.time.repeat(self.per_key), points.row.repeat(self.per_key)
             points = Arrivals(series, time, row, points.values.reshape(-1, 1))
-        return points.where(any_finite(points.values))
+        return points if monitor.detector.takes_text else points.where(any_finite(points.values))
+
+    def _values(self, rows: pa.RecordBatch, name: str) -> Floats:
+        if not self._monitor.detector.takes_text:
+            return to_numpy(rows[f"value:{name}"])
+        cells = rows[f"keep:{name}"].to_pylist()
+        return np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], np.float64)
 
     def release_all_but(self, in_use: Ints) -> None:
         """Frees the numbers of the keys that have none of these series."""

@@ -11,31 +11,41 @@ from stream_anomaly.points import Points, State, Verdicts
 from stream_anomaly.settings import Settings
 
 
-class Detector(Settings):
-    """A detector's fields are its parameters. What it has learnt is in plain arrays that the caller owns.
-
-    It judges each point from earlier points of the same series alone, then learns it. The result is the same,
-    bit for bit, however the points are cut into batches and whichever row of the state a series has.
-    """
+class AnyDetector(Settings):
+    """A detector's fields are its parameters."""
 
     name: ClassVar[str]
-    multivariate: ClassVar[bool] = False
     phrases: ClassVar[tuple[str, ...]] = ("{moved} {value}; about {expected} is usual",)
     """How an alert puts each view into words, after the series' name. `moved` is "rose to" or "fell to";
     there are also `value`, `expected`, `lower`, `upper`, `weekday` ("Monday") and `clock` ("14:05")."""
-
     knobs: ClassVar[frozenset[str]] = frozenset({"threshold", "sensitivity"})
     """Parameters that may change without making what was learnt useless."""
 
     @property
-    @abstractmethod
-    def limit(self) -> float:
-        """Scores above this are anomalous."""
+    def multivariate(self) -> bool:
+        return False
+
+    @property
+    def takes_text(self) -> bool:
+        return False
 
     @property
     def longest_season(self) -> int:
         """In nanoseconds, where a parameter sets it. A silent series is kept for longer than this."""
         return 0
+
+
+class Detector(AnyDetector):
+    """Judges each point on arrival, from earlier points of the same series alone, and then learns it.
+
+    What it has learnt is in plain arrays that the caller owns. The result is the same, bit for bit, however
+    the points are cut into batches and whichever row of the state a series has.
+    """
+
+    @property
+    @abstractmethod
+    def limit(self) -> float:
+        """Scores above this are anomalous."""
 
     @abstractmethod
     def allocate(self, series: int, columns: int) -> State:

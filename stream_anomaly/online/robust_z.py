@@ -1,13 +1,17 @@
 """The rolling robust z-score."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field
 
 from stream_anomaly.jit import kernel
 from stream_anomaly.online.detector import Detector
 from stream_anomaly.online.scale import MAD_TO_SIGMA, floored, is_flat, is_outage
+from stream_anomaly.online.single import Verdict
 from stream_anomaly.online.sorted_window import mad, median, rank, replace
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts
 
@@ -17,11 +21,7 @@ _TAIL_RANGE_IN_SIGMAS = 4.1
 
 
 class RobustZ(Detector):
-    """|x - median| / (1.4826 MAD), exact over the previous `window` points. It judges from the 31st point on.
-
-    >>> RobustZ(window=5).update([9.5, 10.5, 10.0, 11.0, 9.0, 17.413]).score[-1].round(3)
-    np.float64(10.0)
-    """
+    """|x - median| / (1.4826 MAD), exact over the previous `window` points, from the 31st point on."""
 
     name: ClassVar[str] = "robust-z"
 
@@ -37,6 +37,27 @@ class RobustZ(Detector):
 
     def judge(self, state: State, points: Points, out: Verdicts) -> None:
         _judge(state["counters"], state["windows"], self.threshold, points, out)
+
+    def update(self, values: ArrayLike, times: ArrayLike | None = None) -> Verdict:
+        if isinstance(values, float | int) and times is None:
+            return Verdict._make(self._judge_number(float(values)))
+        return super().update(values, times)
+
+    @cached_property
+    def _judge_number(self) -> Callable[[float], tuple[Any, ...]]:
+        """For one number, handing Numba its batch of named arrays would take far longer than the work."""
+        state = self._series.state(1)
+        return partial(_judge_one, state["counters"], state["windows"], self.threshold)
+
+
+@kernel
+def _judge_one(counters: Ints, windows: Floats, threshold: float, value: float) -> tuple[Any, ...]:
+    marks, cells = np.zeros(2, np.int64), np.full((5, 1, 1), np.nan)
+    marks[1], cells[0, 0, 0], zero = 1, value, marks[:1]
+    out = Verdicts(cells[1, 0], cells[2], cells[3], cells[4], cells[4], np.empty(1, np.uint8))
+    if np.isfinite(value):
+        _judge(counters, windows, threshold, Points(zero, marks, zero, zero, zero, cells[0]), out)
+    return out.score[0], out.score[0] > threshold, out.expected[0, 0], out.lower[0, 0], out.upper[0, 0], None
 
 
 @kernel

@@ -48,6 +48,13 @@ class SingleSeries:
         anomaly = score > self._detector.limit
         return Verdict(score, anomaly, out.expected[cell], out.lower[cell], out.upper[cell], shares)
 
+    def state(self, columns: int) -> State:
+        if not self._state:
+            self._state, self._columns = self._detector.allocate(1, columns), columns
+        if columns != self._columns:
+            raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
+        return self._state
+
     def _times(self, times: ArrayLike | None, count: int) -> tuple[Ints, Ints, Ints]:
         """Each point's time, local time and step."""
         if times is None:
@@ -65,14 +72,11 @@ class SingleSeries:
 
     def _judge(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:
         count, columns = table.shape
-        if not self._state:
-            self._state, self._columns = self._detector.allocate(1, columns), columns
-        if columns != self._columns:
-            raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
+        state = self.state(columns)
         out = Verdicts.blank(count, columns)
         if (finite := np.isfinite(table)).all():
             run = Points(np.zeros(1, np.int64), np.array([0, count]), time, local, step, table)
-            self._detector.judge(self._state, run, out)
+            self._detector.judge(state, run, out)
         elif (present := any_finite(table)).any():
             table = np.where(finite, table, np.nan)[present]
             run = Points(
@@ -84,7 +88,7 @@ class SingleSeries:
                 table,
             )
             judged = Verdicts.blank(*table.shape)
-            self._detector.judge(self._state, run, judged)
+            self._detector.judge(state, run, judged)
             out.put(present, judged)
         return out
 

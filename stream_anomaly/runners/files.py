@@ -64,7 +64,7 @@ class Input:
         self.skipped = Skipped()
         self.progress = 0.0
         if len(self._files) > 1:
-            self._files.sort(key=self._first_time)
+            self._files = sorted(self._files, key=self._first_time)
         self._pass: Generator[pa.RecordBatch, None, None] | None = None
         self._stack = stack.pop_all()
 

@@ -1,6 +1,6 @@
 """Runs history through the engine, in time order, to its end."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from stream_anomaly.config import Config
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.leaps import LeapGate
 from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
+from stream_anomaly.engine.watcher import Watcher
 from stream_anomaly.rows.arrays import to_numpy
 from stream_anomaly.runners.files import Input
 from stream_anomaly.runners.ordering import OutOfOrder
@@ -40,6 +41,7 @@ def replay(
     scores: Callable[[], AbstractContextManager[OnScores | None]] = nullcontext,
     finish: bool = True,
     resume: Resume = afresh,
+    watchers: Sequence[type[Watcher]] = (),
 ) -> Replayed:
     """`scores` opens the place for scores, empty; it is opened anew if the rows turn out to need sorting.
 
@@ -48,11 +50,11 @@ def replay(
     config = config.with_values(source.numbers)
     try:
         with scores() as on_scores:
-            return _run(source, Engine(config, on_scores), False, finish, resume)
+            return _run(source, Engine(config, on_scores).watch(watchers), False, finish, resume)
     except OutOfOrder:
         pass  # leaving the handler frees the first engine
     with scores() as on_scores:
-        return _run(source, Engine(config, on_scores), True, finish, resume)
+        return _run(source, Engine(config, on_scores).watch(watchers), True, finish, resume)
 
 
 def _run(source: Input, engine: Engine, sort: bool, finish: bool, resume: Resume) -> Replayed:
@@ -71,9 +73,7 @@ def _run(source: Input, engine: Engine, sort: bool, finish: bool, resume: Resume
 
 
 def _notes(source: Input, engine: Engine) -> Iterator[str]:
-    for skipped in (source.skipped, engine.skipped):
-        for cause, count in skipped.counts.items():
-            yield f"skipped {count:,} ({cause}); the first: {skipped.examples[cause]}"
+    yield from source.skipped.notes() + engine.skipped.notes()
     for summary in engine.summaries():
         whose = f" of {summary.monitor}" if len(engine.config.monitors) > 1 else ""
         if not summary.points:

@@ -26,7 +26,7 @@ _NOT_READ = {
     rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, and not with gzip; unpack it, or pipe it to -",
     rb"[^\r\n]{0,200}\x00": "not CSV, JSON Lines or Parquet",
-    rb"\s*\[\s*\{\s*[\r\n]|\s*\[\s*\{[^\r\n]*\}\s*,\s*\{": "one JSON array; convert it with jq -c '.[]'",
+    rb"\s*\[\s*\{\s*[\r\n]|\s*\[\s*\{[^\r\n]*\} *, *\{": "one JSON array; convert it with jq -c '.[]'",
     rb"\s*\{\s*[\r\n]": "JSON that is spread over lines; convert it with jq -c",
 }
 

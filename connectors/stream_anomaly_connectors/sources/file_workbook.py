@@ -1,4 +1,4 @@
-"""A sheet of an Excel or OpenDocument workbook, as CSV, whose reader then finds its header below any title."""
+"""A sheet of an Excel or OpenDocument workbook, as CSV, whose reader finds the header below any title."""
 
 import csv
 from io import StringIO

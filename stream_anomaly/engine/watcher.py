@@ -1,0 +1,39 @@
+"""A look at a monitor's points and alerts as they pass, far cheaper than tables of scores."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.config import MonitorConfig
+from stream_anomaly.engine.arrivals import joined
+from stream_anomaly.engine.readings import Reading
+from stream_anomaly.engine.scores import Scored
+from stream_anomaly.engine.series import Series
+from stream_anomaly.points import Verdicts
+
+
+class Watcher(ABC):
+    """For replays, in which a series keeps its number."""
+
+    def __init__(self, monitor: MonitorConfig, series: Series) -> None:
+        self.monitor, self.series = monitor, series
+
+    @abstractmethod
+    def fired(self, at: Reading, alert: Alert) -> None:
+        """An anomaly's alert comes just before the points among which it was found."""
+
+    @abstractmethod
+    def scored(self, scored: Scored) -> None:
+        """The next points, grouped by series and in time order."""
+
+
+def as_one(parts: Sequence[Scored]) -> Scored:
+    if len(parts) == 1:
+        return parts[0]
+    points = joined([part.points for part in parts])
+    order = np.lexsort((points.time, points.series))
+    columns = zip(*((*part.verdicts, part.anomaly) for part in parts), strict=True)
+    *verdicts, anomaly = (np.concatenate(column)[order] for column in columns)
+    return Scored(points.take(order), Verdicts(*verdicts), anomaly)

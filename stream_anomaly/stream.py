@@ -1,0 +1,103 @@
+"""The engine for a program that has its own consumer."""
+
+import os
+from collections.abc import Callable
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from stream_anomaly.alert import Alert
+from stream_anomaly.engine.engine import Engine
+from stream_anomaly.engine.leaps import LeapGate
+from stream_anomaly.engine.saving import into, within
+from stream_anomaly.errors import InputError
+from stream_anomaly.frames import ConfigSource, configure
+from stream_anomaly.rows.shaper import Shaper
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.rows.tables import as_table
+from stream_anomaly.zone import as_nanoseconds
+from stream_anomaly_connectors.sources.file_columnar import TableReader
+
+
+class Stream:
+    """Takes rows batch by batch, and returns the alerts that each batch raises.
+
+    The options are those of `detect`, except that values must be named. Buckets close once the rows' time is
+    `grace` past their end. `on_scores` is called with a DataFrame of each batch's scores.
+    """
+
+    def __init__(
+        self,
+        *,
+        config: ConfigSource = None,
+        on_scores: Callable[[pd.DataFrame], None] | None = None,
+        **options: Any,
+    ) -> None:
+        self._config = configure(config, options)
+        if lacking := [monitor.name for monitor in self._config.monitors if monitor.lacks_values]:
+            raise InputError(f"the monitor {lacking[0]!r} needs a `value`, or `every` to count rows")
+        self._engine = Engine(self._config, on_scores and (lambda table: on_scores(table.to_pandas())))
+        self._gate = LeapGate(self._engine.skipped)
+        self._shaper: Shaper | None = None
+
+    @property
+    def skipped(self) -> Skipped:
+        """`.counts` and `.examples` of the rows that could not be used, by cause."""
+        return self._engine.skipped
+
+    def feed(self, rows: Any) -> list[Alert]:
+        """A DataFrame, an Arrow-compatible table or a list of dicts."""
+        if not len(rows):
+            return []
+        reader = TableReader(
+            as_table(pd.json_normalize(rows) if isinstance(rows, list) else rows), "the batch"
+        )
+        sample = reader.sample()
+        self._shaper = self._shaper or Shaper(self._config.request(), sample)
+        parts = [self._shaper(chunk.rows, self.skipped) for chunk in reader.chunks(sample.schema.names)]
+        return self._judge(self._gate.admit(pa.concat_batches(parts).sort_by("time")))
+
+    def advance(self, time: datetime) -> list[Alert]:
+        """No earlier row is to come, so a silent stream closes its buckets and raises no_data."""
+        now = as_nanoseconds(time, self._config.timezone)
+        return self._engine.advance(now) + self._engine.expire(now)
+
+    def finish(self) -> list[Alert]:
+        """The stream is over for good."""
+        return self._judge(self._gate.finish()) + self._engine.finish()
+
+    def firing(self) -> list[Alert]:
+        return self._engine.firing()
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all state to one file of plain arrays, which replaces an earlier one once it is whole."""
+        arrays: Any = into("engine", self._engine.save()) | into("gate", self._gate.save())
+        scratch = Path(f"{path}.partial")
+        with scratch.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+
+    def restore(self, path: str | PathLike[str]) -> list[Alert]:
+        """Takes up a save. Returns the closing alerts for incidents of monitors that have gone or changed."""
+        try:
+            with np.load(path) as file:
+                arrays = dict(file)
+            alerts = self._engine.restore(within("engine", arrays))
+            self._gate.restore(within("gate", arrays))
+        except (BadZipFile, EOFError, KeyError, ValueError) as error:
+            raise InputError(f"{path} is no state that this release can read: {error}") from None
+        return alerts
+
+    def _judge(self, rows: pa.RecordBatch | None) -> list[Alert]:
+        if rows is None or (clock := self._gate.clock) is None:
+            return []
+        until = clock - self._config.grace
+        return self._engine.feed(rows, until) + self._engine.expire(until)

@@ -1,0 +1,156 @@
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from stream_anomaly import batch
+from tests.helpers import noise
+
+
+@pytest.fixture
+def frame():
+    frame = pd.DataFrame(
+        {
+            "id": [f"{n:04}" for n in range(60)],
+            "shop": ["a", "b"] * 30,
+            "price": [f"{price:.2f}" for price in np.tile([10, 100], 30) + noise(60, 0)],
+            "units": noise(60, 50, 3, seed=1).round().astype(int).astype(str),
+            "note": ["", 'says, "hi"', "+49 30 1234"] * 20,
+        }
+    )
+    frame.loc[10, "price"], frame.loc[21, "units"], frame.loc[5, "price"] = "60.00", "500", ""
+    return frame
+
+
+@pytest.fixture
+def table(frame, tmp_path):
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    return tmp_path / "in.csv"
+
+
+def as_written(ran, **options):
+    assert ran.status == 0, ran.err
+    return pd.read_csv(io.StringIO(ran.out), dtype=str, keep_default_na=False, **options)
+
+
+def test_it_prints_the_tests_figures_and_the_outlying_row(cli, table, frame):
+    out = cli("scan", table, "--method", "grubbs", "--value", "UNITS").out
+    assert f"p_value = {batch.grubbs(frame.units.astype(float)).p_value:.7g}" in out
+    assert out.splitlines()[-1].split()[0] == "23" and "0021" in out
+
+
+def test_other_columns_come_out_as_they_went_in(cli, table, frame):
+    out = as_written(
+        cli(
+            "scan",
+            table,
+            "--method",
+            "robust-z",
+            "--value",
+            "price",
+            "--key",
+            "shop",
+            "--set",
+            "threshold=6",
+            "--out",
+            "-",
+        )
+    )
+    assert out.drop(columns=["score", "outlier"]).equals(frame)
+    assert out.index[out.outlier == "True"].tolist() == [10] and out.score[5] == ""
+
+
+@pytest.mark.parametrize("method", batch.METHODS)
+def test_every_method_runs_on_a_file(cli, frame, tmp_path, method):
+    frame[:29].to_csv(tmp_path / "in.csv", index=False)
+    words = ["--value", "units", *["--value", "price"] * batch.METHODS[method].multivariate]
+    words += ["--set", "period=2"] * (method == "shesd")
+    out = as_written(cli("scan", tmp_path / "in.csv", "--method", method, *words, "--out", "-"))
+    assert pd.to_numeric(out.score).idxmax() == 21
+
+
+def test_treatments(cli, table, frame):
+    words = ["scan", table, "--method", "iqr", "--key", "shop", "--set", "k=4", "--out", "-", "--treat"]
+    assert as_written(cli(*words, "drop")).equals(frame.drop([10, 21]).reset_index(drop=True))
+    clipped = as_written(cli(*words, "clip"))
+    assert float(clipped.units[21]) == batch.iqr(frame.units[1::2].astype(float), k=4).upper
+    clipped.loc[10, "price"] = clipped.loc[21, "units"] = frame.loc[10, "price"] = frame.loc[21, "units"] = ""
+    assert clipped.equals(frame) and as_written(cli(*words, "blank")).equals(frame)
+
+
+def test_semicolons_and_decimal_commas_stay(cli, frame, tmp_path):
+    frame["price"] = frame.price.str.replace(".", ",")
+    frame.to_csv(tmp_path / "in.csv", sep=";", index=False)
+    out = as_written(
+        cli("scan", tmp_path / "in.csv", "--method", "zscore", "--value", "price", "--out", "-"), sep=";"
+    )
+    assert out[list(frame)].equals(frame) and "," in out.score[0]
+
+
+def test_a_derived_column_is_judged(cli, table):
+    out = cli("scan", table, "--method", "zscore", "--derive", "total=price*units", "--value", "total").out
+    assert "1 outlier in 60 rows" in out and "0021" in out
+
+
+def test_gower_takes_text_columns(cli, table):
+    words = ["--method", "gower_lof", "--value", "shop", "--value", "price", "--set", "threshold=8"]
+    assert "0010" in cli("scan", table, *words).out
+
+
+def test_a_workbook_with_a_title_gives_the_same_and_its_text_stays_text(cli, table, frame, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["read me"])
+    sheet = book.create_sheet("Sales")
+    for row in [["Sales report"], [], list(frame)]:
+        sheet.append(row)
+    for id, shop, price, units, note in frame.itertuples(index=False):
+        sheet.append([id, shop, float(price) if price else None, int(units), note])
+    sheet["E4"] = "=HYPERLINK(1)"
+    sheet["E4"].data_type = "s"
+    book.save(tmp_path / "in.xlsx")
+    words = ["--method", "mcd", "--out", "-"]
+    assert "--sheet" in cli("scan", tmp_path / "in.xlsx", *words).err
+    out = as_written(cli("scan", tmp_path / "in.xlsx", "--sheet", "sales", *words))
+    names = ["id", "units", "score", "outlier"]
+    assert out[names].equals(as_written(cli("scan", table, *words))[names])
+    assert out.note[0] == "'=HYPERLINK(1)"
+
+
+def test_parquet_keeps_its_types(cli, tmp_path):
+    frame = pd.DataFrame(
+        {"x": [*range(20), 900], "day": pd.date_range("2026-01-01", periods=21), "score": "high"}
+    )
+    frame.to_parquet(tmp_path / "in.parquet")
+    assert (
+        cli("scan", tmp_path / "in.parquet", "--method", "iqr", "--out", tmp_path / "out.parquet").status == 0
+    )
+    out = pd.read_parquet(tmp_path / "out.parquet")
+    assert out[list(frame)].equals(frame) and out.outlier.sum() == 1 and "score_" in out
+
+
+def test_a_plot_is_one_page(cli, table, tmp_path):
+    assert (
+        cli(
+            "scan", table, "--method", "iqr", "--plot", tmp_path / "plot.html", "--plot-kind", "lorenz"
+        ).status
+        == 0
+    )
+    assert "Gini" in (tmp_path / "plot.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--method", "grubs"], "did you mean 'grubbs'"),
+        (["--method", "iqr", "--value", "shop"], "no numbers"),
+        (["--method", "iqr", "--key", "id"], "too few rows"),
+        (["--method", "iqr", "--treat", "drop"], "needs --out"),
+        (["--method", "lof", "--treat", "clip", "--out", "-"], "no bounds"),
+        (["--method", "iqr", "--out", "{}"], "is an input"),
+    ],
+)
+def test_errors(cli, table, words, cause):
+    ran = cli("scan", table, *(word.format(table) for word in words))
+    assert (ran.status, ran.out) == (2, "") and cause in ran.err
