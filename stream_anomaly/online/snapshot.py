@@ -97,8 +97,7 @@ class Snapshot(AnyDetector):
             data = pd.DataFrame(dict(enumerate(map(of_one_kind, zip(*cells, strict=True)))))
         elif "period" in self.params:
             places = _on_grid(times)
-            data = np.full(places[-1] + 1, np.nan)
-            data[places] = values[:, 0]
+            data = np.interp(np.arange(places[-1] + 1), places, values[:, 0])
         return find_method(self.method).function(data, **self.params), places
 
 

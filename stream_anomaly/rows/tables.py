@@ -12,11 +12,14 @@ def as_table(table: Any) -> pa.Table:
     if isinstance(table, pd.DataFrame):
         return _from_frame(table)
     try:
-        return pa.table(table)
+        table = pa.table(table)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"a {type(table).__name__} is no table; give a DataFrame or an Arrow table"
         ) from error
+    # Polars hands over views of text, which few of Arrow's functions take.
+    columns = [own.cast(pa.large_string()) if own.type == pa.string_view() else own for own in table.columns]
+    return pa.table(columns, table.schema.names)
 
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:

@@ -35,7 +35,10 @@ def test_scores_are_the_batch_methods_own_on_the_latest_window():
 def test_a_season_keeps_its_phase_over_a_gap():
     values = noise(600) + 50 * np.sin(np.arange(600) * 2 * np.pi / 24)
     frame = series(values, "1h").drop(range(400, 404))
-    assert sa.detect(frame, detector=snapshot("shesd", period=24, alpha=0.0001)).alerts.empty
+    frame.loc[420, "value"] += 15
+    result = sa.detect(frame, detector=snapshot("shesd", period=24, alpha=1e-6))
+    assert result.scores.score.notna().all()
+    assert result.scores.query("anomaly and time > @frame.time[300]").time.tolist() == [at(420, "1h")]
 
 
 def test_an_odd_mix_of_amount_country_and_channel_identifies_its_row():
