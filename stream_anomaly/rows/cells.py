@@ -29,8 +29,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.string())
-    if pa.types.is_decimal(column.type):  # through text, since the direct cast rounds wrongly
-        return column.cast(pa.string())
+    if pa.types.is_decimal(column.type):  # the direct cast rounds wrongly, and whole ones may be long ids
+        return column.cast(pa.string()).cast(pa.float64() if column.type.scale else pa.string())
     return column
 
 
@@ -43,8 +43,7 @@ def as_text(column: pa.Array) -> pa.Array:
     try:
         return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        cells = texts([str(cell) for cell in column.to_pylist()])
-        return pc.if_else(column.is_valid(), cells, pa.nulls(1, pa.string())[0])
+        return only(texts([str(cell) for cell in column.to_pylist()]), present(column))
 
 
 def tidy(text: pa.Array) -> pa.Array:
@@ -82,6 +81,11 @@ def filled(column: pa.Array) -> pa.Array:
 
 def pick(column: pa.Array, where: Flags) -> pa.Array:
     return column.filter(to_arrow(where))
+
+
+def only(column: pa.Array, where: Flags) -> pa.Array:
+    """Null elsewhere."""
+    return column if where.all() else pc.if_else(to_arrow(where), column, pa.nulls(1, column.type)[0])
 
 
 def try_cast(text: pa.Array, kind: pa.DataType) -> pa.Array | None:

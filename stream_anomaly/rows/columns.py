@@ -14,7 +14,9 @@ from stream_anomaly.rows.dates import NO_TIME
 from stream_anomaly.rows.numbers import Numbers, is_numeric
 from stream_anomaly.rows.times import Times
 
-_TIME_NAME = re.compile(r"time|date|datum|epoch|(\b|_)(ts|t|ds|dt|at|day|month|year)$", re.IGNORECASE)
+_TIME_NAME = re.compile(
+    r"(^|[\W_]|(?=[A-Z]))(?i:time|timestamp|date|datetime|epoch|ts|t|ds|dt|at|day|month|year)([\W_]|$)"
+)
 _UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__")
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 

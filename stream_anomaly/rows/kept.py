@@ -2,10 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
-from stream_anomaly.rows.cells import as_text, filled, is_empty, matches, pick
+from stream_anomaly.rows.cells import as_text, filled, is_empty, matches, only, pick
 from stream_anomaly.rows.numbers import Numbers, is_numeric
 
 _TRUTH = "(?i)^(true|false)$"
@@ -42,6 +41,6 @@ def as_cells(column: pa.Array, numbers: Numbers) -> pa.Array:
         unusual = ~is_whole & (~np.isfinite(values) | matches(text, _CODE))
         if unusual.any():
             kinds[unusual] = np.where(matches(pick(text, unusual), _TRUTH), _FLAG, _TEXT)
-            words = pc.if_else(to_arrow((kinds == _TEXT) & ~is_empty(text)), text, words)
+            words = only(text, (kinds == _TEXT) & ~is_empty(text))
     children = [words, to_arrow(wholes), to_arrow(values), to_arrow(values == 1)]
     return pa.UnionArray.from_sparse(to_arrow(kinds), children, ["text", "whole", "number", "flag"])

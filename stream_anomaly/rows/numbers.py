@@ -16,8 +16,7 @@ _SPELLINGS = (
     (r"^\s+|\s*%?\s*$|\s*\p{Sc}\s*", ""),
     (r"[\x{2212}\x{2013}]", "-"),
     (r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2"),
-    (r"(\d)[ '\x{2019}](\d{3})\b", r"\1\2"),
-    (r"(\d)[ '\x{2019}](\d{3})\b", r"\1\2"),  # again, for the groups that overlapped the first round's
+    (r"\b[ '\x{2019}](\d{3})\b", r"\1"),
     (r"(?i)^true$", "1"),
     (r"(?i)^false$", "0"),
 )
@@ -122,7 +121,7 @@ def _from_spelt(text: pa.Array, mark: str) -> Floats:
 def _respell(text: pa.Array) -> pa.Array:
     """Only digits, a leading sign and the two marks are left of a number."""
     if matches(text, r"[^-\d.,]|\d-").any():
-        text = pc.utf8_normalize(text, "NFKC")
+        text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{No}", "?"), "NFKC")  # 10² is not 102
         for pattern, replacement in _SPELLINGS:
             text = pc.replace_substring_regex(text, pattern, replacement)
     return text

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stream_anomaly.points import Flags, Floats, Ints
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
-from stream_anomaly.rows.cells import Ambiguous, as_key, as_text, is_empty, plain, show, tidy
+from stream_anomaly.rows.cells import Ambiguous, as_key, as_text, is_empty, only, plain, show, tidy
 from stream_anomaly.rows.dates import NO_TIME
 from stream_anomaly.rows.kept import as_cells
 from stream_anomaly.rows.numbers import Numbers
@@ -147,7 +148,8 @@ class Shaper:
         def read(use: "Use") -> pa.Array:
             column = plain(columns[use.column])
             if use.kind == pa.string():
-                return tidy(as_text(column))
+                text = tidy(as_text(column))
+                return only(text, to_numpy(pc.binary_length(text)) > 0)
             if pa.types.is_timestamp(use.kind):
                 moments = time
                 if moments is None or use.column != self._plan.time_column:

@@ -1,6 +1,7 @@
 """The SQL of `where` and `derive`: single expressions, in a DuckDB that can reach only the rows."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import Any, NamedTuple
@@ -25,7 +26,10 @@ _SETTINGS = {"current_setting", "getenv", "getvariable"}
 _JOIN_TEXT = {"||", "concat", "concat_ws"}
 _WANT_TEXT = _JOIN_TEXT | {"hash", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
 _FOR_TEXT = (pa.string(), pa.float64(), pa.int64(), pa.timestamp("us", "UTC"), pa.bool_())
+_FITS_A_FLOAT = re.compile("double|float|real|decimal|numeric|^int", re.IGNORECASE)
 _MOST_READINGS = 200
+_ONE_ROW = "it can only use the columns of one row"
+_ONE_EXPRESSION = "it must be one expression, such as status >= 500"
 LONGEST_EXPRESSION = 100_000
 
 
@@ -65,7 +69,7 @@ class Sql:
             statement = self._parse(source)
             tree = statement["statements"][0]["node"]["select_list"][0]
             if self._statement(tree) != self._statement(tree, statement) or tree.get("alias"):
-                raise InputError("it must be one expression, such as status >= 500")
+                raise InputError(_ONE_EXPRESSION)
             if condition:
                 tree = self._call("if", tree, self._tree("true"), self._tree("false"))
             tree = self._call("coalesce", tree)  # so that a lone column, too, has a parent to type it
@@ -97,7 +101,7 @@ class Sql:
         """Replaces the columns under `node` by uses, from the leaves up."""
         name = node.get("function_name", node["type"])
         if node["class"] in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER") or name in _SETTINGS:
-            raise InputError("it can only use the columns of one row")
+            raise InputError(_ONE_ROW)
         if node["class"] == "LAMBDA":
             parameters = [node["lhs"], *_children(node["lhs"])]
             local |= {part["column_names"][0] for part in parameters if "column_names" in part}
@@ -127,7 +131,7 @@ class Sql:
         kinds = {literal["kind"] for literal in literals} if parent["class"] != "FUNCTION" else set()
         ordering = any(word in name for word in ("THAN", "BETWEEN"))
         if parent["class"] == "CAST":
-            to_number = parent["type_expr"]["type_name"].upper() in ("DOUBLE", "FLOAT", "DECIMAL", "INTEGER")
+            to_number = _FITS_A_FLOAT.search(parent["type_expr"]["type_name"])
             first = pa.float64() if to_number else pa.string()
         elif name in _WANT_TEXT or ("STRING" in kinds and not ordering):
             first = pa.string()
@@ -160,7 +164,7 @@ class Sql:
         if statement["error"]:
             raise InputError(" ".join(statement["error_message"].split()))
         if not statement["statements"][0]["node"].get("select_list"):
-            raise InputError("it must be one expression, such as status >= 500")
+            raise InputError(_ONE_EXPRESSION)
         return statement
 
     def _tree(self, source: str) -> Node:
@@ -199,4 +203,5 @@ def _literal(text: str) -> str:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).split("\n")[0].split("Error: ", 1)[-1]
+    cause = str(error).split("\n")[0].split("Error: ", 1)[-1]
+    return _ONE_ROW if "TRY" in cause else cause  # which refuses aggregates and random numbers

@@ -54,6 +54,8 @@ def match_columns(readers: list[Reader], request: Request) -> tuple[Shaper, list
         if len(sample := reader.sample()):
             shaper = shaper or _make_shaper(reader, request)
             files.append(File(reader, sample, shaper.columns))
+        elif (first := next(reader.chunks(sample.schema.names), None)) and first.broken:
+            raise InputError(f"most lines of {reader.name} are broken; {first.example}")
     if shaper is None:
         raise InputError(f"{readers[0].name} has no rows" if len(readers) == 1 else "no file has any rows")
     return shaper, files

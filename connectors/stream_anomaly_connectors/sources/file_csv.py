@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.file_base import Chunk, one_batch, quote_line
 from stream_anomaly_connectors.sources.file_layout import find_layout
-from stream_anomaly_connectors.sources.file_lines import LONGEST_LINE, Lines
+from stream_anomaly_connectors.sources.file_lines import LONGEST_LINE, Lines, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|\Z)")
 
@@ -39,10 +38,8 @@ class CsvReader:
 
     def sample(self) -> pa.RecordBatch:
         head = self._lines.head().decode(errors="replace").encode()
-        chunks = list(self._chunks([head], self._layout.names))
-        if not any(len(chunk.rows) for chunk in chunks) and (broken := [c for c in chunks if c.broken]):
-            raise InputError(f"most lines of {self.name} are broken; {broken[0].example}")
-        return chunks[0].rows if chunks else pa.RecordBatch.from_arrays([], [])
+        first = next(self._chunks([head], self._layout.names), None)
+        return first.rows if first else pa.RecordBatch.from_arrays([], [])
 
     def discover(self) -> None:
         """The header names all columns."""
@@ -51,34 +48,32 @@ class CsvReader:
         return self._chunks(self._lines.blocks(), columns)
 
     def _chunks(self, blocks: Iterable[bytes], columns: Sequence[str]) -> Iterator[Chunk]:
-        line, rest = 1, b""
+        line, rest, garbled = 1, b"", False
         spaced_quote = self._layout.separator.encode() + b' "'
         for block in blocks:
             start = 0
             while line <= self._layout.skip and start < len(block) and (title := _LINE.match(block, start)):
                 start, line = title.end(), line + 1
             block = rest + block[start:]
+            if not block.isascii() and (mended := block.decode(errors="replace").encode()) != block:
+                block, garbled = mended, True
             if self._layout.padded:  # Arrow takes a quote for one only at the very start of a field
                 block = block.replace(spaced_quote, spaced_quote.replace(b" ", b""))
             if block:
                 chunk, line, rest = self._quickly(block, line, columns) or self._carefully(
                     block, line, columns
                 )
-                yield chunk
+                yield self._without_garbled(chunk) if garbled else chunk
         if rest:
             yield self._carefully(rest, line, columns, last=True)[0]
 
     def _quickly(self, block: bytes, line: int, columns: Sequence[str]) -> tuple[Chunk, int, bytes] | None:
         """None unless each line is one row or one broken line, and there is no blank one."""
-        try:
-            table, misfits = self._parse(block, columns)
-        except pa.ArrowInvalid:
-            return None
+        table, misfits = self._parse(block, columns)
         count = len(table) + len(misfits)
-        if b'"' in block:
-            ends = np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))
-            if count != ends + 1 or self._open_line.match(block, block.rfind(b"\n", 0, -1) + 1):
-                return None
+        last_line = block.rfind(b"\n", 0, -1) + 1
+        if b'"' in block and (count != count_lines(block) or self._open_line.match(block, last_line)):
+            return None
         if any(not text.strip(self._blank) for _, text, _ in misfits):
             return None
         if all(column.null_count for column in table.columns):
@@ -112,15 +107,18 @@ class CsvReader:
                     records.append(record)
                     places.append(line)
             start, line = start + len(text), line + 1
-        try:
-            table, misfits = self._parse(b"".join(records), columns)
-        except pa.ArrowInvalid:
-            kept = [record.decode(errors="ignore").encode() == record for record in records]
-            lines = list(zip(places, records, kept, strict=True))
-            broken += [(place, record, "is not UTF-8") for place, record, keep in lines if not keep]
-            places = [place for place, _, keep in lines if keep]
-            table, misfits = self._parse(b"".join(record for _, record, keep in lines if keep), columns)
+        table, misfits = self._parse(b"".join(records), columns)
         return self._chunk(table, places, misfits, broken), line, block[start:]
+
+    def _without_garbled(self, chunk: Chunk) -> Chunk:
+        """Bytes that aren't UTF-8 matter only in the columns that are read."""
+        garbled = reduce(pc.or_kleene, (pc.match_substring(cells, "\ufffd") for cells in chunk.rows.columns))
+        lost = pc.indices_nonzero(garbled).to_pylist()
+        if not lost:
+            return chunk
+        example = f"{self.name} line {chunk.places[lost[0]]} is not UTF-8; save the file as UTF-8"
+        rows = chunk.rows.filter(pc.or_kleene(pc.invert(garbled), garbled.is_null()))
+        return Chunk(rows, np.delete(chunk.places, lost), chunk.broken + len(lost), chunk.example or example)
 
     def _parse(self, block: bytes, columns: Sequence[str]) -> tuple[pa.Table, list[tuple[int, bytes, int]]]:
         """The rows, and the index, text and width of those that have too few or too many fields."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pyarrow.json
 
 from stream_anomaly_connectors.sources.file_base import Chunk, check_width, flat, one_batch, quote_line
-from stream_anomaly_connectors.sources.file_lines import Lines
+from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
 
 Field = tuple[str, ...]
 
 _DEEPEST = 32  # what lies deeper stays JSON text
+_MOST_CELLS = 1 << 22
+_OBJECT, _ANY = msgspec.json.Decoder(dict), msgspec.json.Decoder()
 _KINDS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
@@ -28,7 +31,7 @@ class JsonReader:
     def __init__(self, lines: Lines, head: bytes) -> None:
         self._lines, self.name = lines, lines.name
         self._types: dict[Field, set[type]] = {}
-        self._learn(self._records(head, 1)[0])
+        self._learn(_records(head, 1)[0])
 
     @property
     def progress(self) -> float:
@@ -36,28 +39,27 @@ class JsonReader:
 
     def sample(self) -> pa.RecordBatch:
         names = list(dict.fromkeys(map(".".join, self._types)))
-        return self._read(self._lines.head(), 1, names)[0].rows
+        return self._read(next(_pieces(self._lines.head(), len(names))), 1, names)[0].rows
 
     def discover(self) -> None:
         for block in self._lines.blocks():
-            simple = [field for field, types in self._types.items() if not types & {list, dict}]
-            table = self._by_arrow(block, simple, "infer")
-            if table is None or not set(table.schema.names) <= set(map(".".join, self._types)):
-                self._learn(self._records(block, 1)[0])
+            self._learn(_records(block, 1)[0])
 
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         line = 1
         for block in self._lines.blocks():
-            chunk, line = self._read(block, line, columns)
-            yield chunk
+            for piece in _pieces(block, len(columns)):
+                chunk, line = self._read(piece, line, columns)
+                yield chunk
 
     def _read(self, block: bytes, line: int, columns: Sequence[str]) -> tuple[Chunk, int]:
-        fields = [field for field in self._types if ".".join(field) in columns]
-        table = self._by_arrow(block, fields, "ignore") if len(fields) == len(columns) else None
-        count = 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
+        wanted = set(columns)
+        fields = [field for field in self._types if ".".join(field) in wanted]
+        table = self._by_arrow(block, fields) if len(fields) == len(columns) else None
+        count = count_lines(block)
         if table is not None and table.shape == (count, len(columns)):
             return Chunk(one_batch(table.select(columns)), range(line, line + count)), line + count
-        records, places, broken = self._records(block, line)
+        records, places, broken = _records(block, line)
         cells: dict[str, list[Any]] = {}
         for field in fields:
             values = values_at(records, field)
@@ -71,7 +73,7 @@ class JsonReader:
         example = quote_line(broken[0][1], self.name, broken[0][0], "is no JSON object") if broken else ""
         return Chunk(rows, np.array(places, np.int64), len(broken), example), line + len(block.splitlines())
 
-    def _by_arrow(self, block: bytes, fields: list[Field], unexpected: str) -> pa.Table | None:
+    def _by_arrow(self, block: bytes, fields: list[Field]) -> pa.Table | None:
         tree: dict[str, Any] = {}
         for field in fields:
             branch = tree
@@ -84,46 +86,64 @@ class JsonReader:
             table = pyarrow.json.read_json(
                 pa.BufferReader(block),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior=unexpected),
+                pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
         except (pa.ArrowInvalid, UnicodeError):
             return None
         return flat(table)
 
-    def _records(
-        self, block: bytes, line: int
-    ) -> tuple[list[dict[str, Any]], list[int], list[tuple[int, bytes]]]:
-        records, places, broken = [], [], []
-        for place, text in enumerate(block.splitlines(), line):
-            if isinstance(record := decode_loosely(text), dict):
-                records.append(record)
-                places.append(place)
-            elif text.strip(b" \t[]"):
-                broken.append((place, text))
-        return records, places, broken
-
     def _learn(self, records: list[dict[str, Any]], parent: Field = ()) -> None:
-        fields: dict[str, list[Any]] = {}
-        for record in records:
-            for name, value in record.items():
-                fields.setdefault(name, []).append(value)
-        for name, given in fields.items():
-            values = [value for value in given if value is not None]
-            nested = [value for value in values if isinstance(value, dict) and len(parent) < _DEEPEST]
+        """Notes the fields that are new, or were only null so far."""
+        names = dict.fromkeys(chain.from_iterable(records))
+        fields: dict[str, list[Any]] = {name: [] for name in names if not self._types.get((*parent, name))}
+        for record in records if fields else ():
+            for name in fields.keys() & record.keys():
+                if record[name] is not None:
+                    fields[name].append(record[name])
+        for name, values in fields.items():
+            nested = [value for value in values if type(value) is dict and len(parent) < _DEEPEST]
             if nested:
                 self._learn(nested, (*parent, name))
             if len(nested) < len(values) or not values:
-                self._types.setdefault((*parent, name), set()).update(map(type, values))
+                self._types[*parent, name] = set(map(type, values))
                 check_width(len(self._types), self.name)
 
 
-def decode_loosely(text: bytes) -> Any:
+def _records(block: bytes, line: int) -> tuple[list[dict[str, Any]], Sequence[int], list[tuple[int, bytes]]]:
+    """The objects, their line numbers, and the broken lines."""
+    texts = block.splitlines()
     with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    with suppress(ValueError, RecursionError):  # Python writes NaN, and an array's lines end in commas
-        return json.loads(text.decode().strip().lstrip("[").rstrip(",]"))
-    return None
+        return list(map(_OBJECT.decode, texts)), range(line, line + len(texts)), []
+    records, places, broken = [], [], []
+    for place, text in enumerate(texts, line):
+        if isinstance(record := decode_loosely(text), dict):
+            records.append(record)
+            places.append(place)
+        elif text.strip(b" \t[]"):
+            broken.append((place, text))
+    return records, places, broken
+
+
+def _pieces(block: bytes, columns: int) -> Iterator[bytes]:
+    """Where each line has only a few of very many fields, a whole block's cells would fill the memory."""
+    middle = block.find(b"\n", len(block) // 2, -1) + 1
+    if middle and columns > 8 and count_lines(block) * columns > _MOST_CELLS:
+        yield from _pieces(block[:middle], columns)
+        yield from _pieces(block[middle:], columns)
+    else:
+        yield block
+
+
+def decode_loosely(text: bytes) -> Any:
+    """None for a broken line."""
+    try:
+        return _ANY.decode(text)
+    except (ValueError, RecursionError):
+        # Python writes NaN, and an array's lines end in commas.
+        with suppress(ValueError, RecursionError):
+            return json.loads(text.decode().strip().lstrip("[").rstrip(",]"))
+        return None
 
 
 def values_at(records: list[Any], field: Field) -> list[Any]:

@@ -84,7 +84,11 @@ def _header(rows: list[_Row], width: int) -> _Row | None:
     body = [row.cells for row in rows if len(row.cells) == width]
     body = body[len(body) // 2 :]
     figures, stamps = (
-        [i for i in range(width) if 2 * sum(bool(kind.match(cells[i])) for cells in body) > len(body)]
+        [
+            i
+            for i in range(width)
+            if 2 * sum(bool(kind.match(cells[i])) for cells in body) >= max(len(body), 1)
+        ]
         for kind in (_FIGURE, _STAMP)
     )
 

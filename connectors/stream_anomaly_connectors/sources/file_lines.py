@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
+
 from stream_anomaly.errors import InputError
 
 LONGEST_LINE = 4 << 20
@@ -64,3 +66,7 @@ class Lines:
                 raise InputError(
                     f"{self.name} has a line of more than {LONGEST_LINE >> 20} MB, which is the limit"
                 )
+
+
+def count_lines(block: bytes) -> int:
+    return 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))

@@ -1,0 +1,127 @@
+import csv
+import gzip
+import io
+import random
+
+import pytest
+
+from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources import file_lines
+from stream_anomaly_connectors.sources.file import open_file
+from tests.rows.helpers import ns, read
+
+HEADER, BODY = "time,host,value\n", "2024-01-01 10:00,007,1234.5\n2024-01-01 11:00,b c,-2.25\n"
+CLEAN = HEADER + BODY
+ROWS = list(zip(ns("2024-01-01T10", "2024-01-01T11"), ["007", "b c"], [1234.5, -2.25], strict=True))
+SAVED = {
+    "gzip": gzip.compress(CLEAN.encode()),
+    "BOM": "\N{ZERO WIDTH NO-BREAK SPACE}" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "doubled returns": CLEAN.replace("\n", "\r\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "quotes after spaces": '"' + CLEAN.strip().replace(",", '", "').replace("\n", '"\n"') + '"',
+    "title": "Sales, by host\n\n" + CLEAN,
+    "padded details": "Report,,\nExported,2024-09-20,\nSource,Shop,\n,,\n" + CLEAN,
+    "comments and a separator line": "sep=,\n# exported; by: me\n" + CLEAN,
+    "group names": "When,What,\n" + CLEAN,
+    "capitals and spaces": " TIME , Host ,VALUE\n" + BODY,
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,\n"),
+    "separator after each row": CLEAN.replace("\n", ",\n"),
+    "separator after the data only": HEADER + BODY.replace("\n", ",\n"),
+    "separator after the header only": "time,host,value,\n" + BODY,
+    "row numbers from pandas": "," + CLEAN.replace("\n2", "\n0,2"),
+    "newest first": HEADER + "".join(BODY.splitlines(keepends=True)[::-1]),
+    "Latin-1 in an unused column": CLEAN.replace("\n", ",é\n").encode("latin-1"),
+}
+
+
+def cells(tmp_path, content):
+    """Each row with its line number, and the number of broken lines."""
+    (path := tmp_path / "a.csv").write_bytes(content)
+    with open_file(path, "a.csv") as reader:
+        chunks = list(reader.chunks(reader.sample().schema.names))
+    rows = [
+        (place, *row.values())
+        for c in chunks
+        for place, row in zip(c.places, c.rows.to_pylist(), strict=True)
+    ]
+    return rows, sum(chunk.broken for chunk in chunks)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
+    rows, skipped = read(tmp_path, SAVED[form], keys=("host",))
+    assert (rows, skipped.counts) == (ROWS, {})
+
+
+@pytest.mark.parametrize("extra", ["UTC,name,ms\n", "Total,,1232.25\n", HEADER])
+def test_a_row_of_units_or_totals_is_counted(tmp_path, extra):
+    for content in (HEADER + extra + BODY, CLEAN + extra):
+        rows, skipped = read(tmp_path, content, keys=("host",))
+        assert (rows, skipped.counts) == (ROWS, {"unreadable time": 1})
+
+
+@pytest.mark.parametrize(
+    ("content", "value", "values"),
+    [
+        ("2024-01-01,n/a\n2024-01-02,2\n2024-01-03,3", "column2", [None, 2, 3]),
+        (",x\n2024-01-01,n/a\n2024-01-02,2\n2024-01-03,3", "x", [None, 2, 3]),
+        ("Sensors,,\ntime,101,102\n2024-01-01,1,2", "102", [2]),
+        ("Source,Shop\nday,x\n2024-01-01,1", "x", [1]),
+        ("t,x,x\n2024-01-01,1,2", "x_2", [2]),
+        ("t;x\n2024-01-01;100,125\n2024-01-02;99,500", "x", [100.125, 99.5]),
+        ("t;x, in ms\n2024-01-01;1,5\n2024-01-02;2,5", "x, in ms", [1.5, 2.5]),
+        ('t,note,x\n2024-01-01,a;b;c,1\n2024-01-02,5" d;e;f,2', "x", [1, 2]),
+    ],
+)
+def test_the_header_is_found(tmp_path, content, value, values):
+    assert [x for _, x in read(tmp_path, content, values=(value,))[0]] == values
+
+
+@pytest.mark.parametrize("block", [16, 100, 1 << 20])
+@pytest.mark.parametrize("seed", range(8))
+def test_what_the_csv_module_writes_comes_back_with_its_line_numbers(tmp_path, monkeypatch, seed, block):
+    monkeypatch.setattr(file_lines, "BLOCK", block)
+    chance, out, expected = random.Random(seed), io.StringIO(), []
+    writer = csv.writer(
+        out, lineterminator=["\n", "\r\n"][seed % 2], quoting=[csv.QUOTE_MINIMAL, csv.QUOTE_ALL][seed // 4]
+    )
+    writer.writerow(["n", "a", "b"])
+    for number in range(100):
+        row = [str(number), *("".join(chance.choices('ab"é,\n ', k=chance.randint(1, 6))) for _ in "ab")]
+        expected.append((out.getvalue().count("\n") + 1, *row))
+        writer.writerow(row)
+    assert cells(tmp_path, out.getvalue().encode()) == (expected, 0)
+
+
+@pytest.mark.parametrize("block", [16, 1 << 20])
+@pytest.mark.parametrize("good", [b"x", b'"x"'])
+@pytest.mark.parametrize("bad", [b'9,"never closed', b"9", b"9,a,b", b"9,caf\xe9", b"9,caf\xe9,b", b"\0\0\0"])
+def test_a_broken_line_costs_no_other(tmp_path, monkeypatch, bad, good, block):
+    monkeypatch.setattr(file_lines, "BLOCK", block)
+    lines = [b"n,a", *[b"1," + good] * 3, bad, *[b"1," + good] * 3, bad]
+    assert cells(tmp_path, b"\n".join(lines)) == ([(line, "1", "x") for line in (2, 3, 4, 6, 7, 8)], 2)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "no rows"),
+        (HEADER, "no rows"),
+        (CLEAN.encode("utf-16"), "UTF-16 text; save it as UTF-8"),
+        (b"\x89PNG\0\0\0", "not CSV"),
+        (gzip.compress(CLEAN.encode())[:-12], "damaged or incomplete gzip"),
+        ("t,x\n2024-01-01,1,5\n2024-01-02,2,5\n", "line 2 has 3 fields, not 2"),
+        (CLEAN + "x" * (file_lines.LONGEST_LINE + 1) + "\n", "line of more than 4 MB"),
+        ("x," * 10_001 + "\n" + "1," * 10_001, "more than 10,000 columns"),
+    ],
+    ids=range(8),
+)
+def test_refusals_name_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)

@@ -1,0 +1,94 @@
+import gzip
+import json
+
+import pytest
+
+from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources import file_lines
+from tests.rows.helpers import ns, read
+
+T = "2024-01-01T00:00:00Z"
+(TIME,) = ns(T[:-1])
+
+
+def lines(*records):
+    return "".join(json.dumps({"t": T, **record}) + "\n" for record in records)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(file_lines, "BLOCK", 500)
+    monkeypatch.setattr(file_lines, "_HEAD", 500)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        str,
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n\r\n"),
+        lambda text: "[\n" + text.replace("\n", ",\n").rstrip(",\n") + "\n]\n",
+    ],
+)
+def test_nested_fields_by_dotted_path(tmp_path, save):
+    content = lines({"a": {"b": {"k": "007"}, "x": 1}, "tags": [1]}, {"a": {"x": 2.5}}, {"a": None})
+    rows, skipped = read(tmp_path, save(content), keys=("A.b.k",))
+    assert rows == [(TIME, "007", 1), (TIME, "", 2.5), (TIME, "", None)]
+    assert skipped.counts == {"empty value": 1}
+
+
+def test_a_field_may_change_its_type(tmp_path):
+    changes = [
+        {"k": "a", "x": 1.5},
+        {"k": True, "x": "2.5"},
+        {"k": 10**30, "x": {"a": 1}},
+        {"k": [1], "x": True},
+    ]
+    usual = [{"k": 7, "x": 1}] * 100
+    rows, skipped = read(
+        tmp_path, lines(*(row for odd in changes for row in [*usual, odd])), keys=("k",), values=("x",)
+    )
+    assert [row[1:] for row in rows[100::101]] == [("a", 1.5), ("true", 2.5), (str(10**30), None), ("[1]", 1)]
+    assert rows.count((TIME, "7", 1)) == 400
+    assert skipped.examples == {"unreadable value": """x is '{"a": 1}' in a.txt line 303"""}
+
+
+@pytest.mark.parametrize("request_", [{}, {"values": ("x", "m.late")}])
+def test_a_field_may_first_appear_late(tmp_path, request_):
+    rows, _ = read(tmp_path, lines(*[{"x": 1, "tags": ["a"]}] * 200, {"x": 2, "m": {"late": 3}}), **request_)
+    assert rows[-2:] == [(TIME, 1, None), (TIME, 2, 3)]
+
+
+def test_a_dot_in_a_name_is_the_same_column(tmp_path):
+    assert read(tmp_path, lines({"a.x": 1}, {"a": {"x": 2}}))[0] == [(TIME, 1), (TIME, 2)]
+
+
+def test_nanoseconds_keep_all_their_digits(tmp_path):
+    assert read(tmp_path, lines({"t": TIME + 1, "x": 1}))[0] == [(TIME + 1, 1)]
+
+
+@pytest.mark.parametrize(
+    "bad", [b'{"t": "2024', b"null", b"[1, 2]", b'{"t": "\xff"}', b"[" * 100_000 + b"1"], ids=range(5)
+)
+def test_a_broken_line_costs_no_other(tmp_path, bad):
+    good = lines(*[{"x": 1}] * 100).encode()
+    rows, skipped = read(tmp_path, good + bad + b"\n" + good)
+    assert (len(rows), skipped.counts) == (200, {"broken line": 1})
+    assert "a.txt line 101" in skipped.examples["broken line"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (json.dumps([{"t": T}] * 2), "one JSON array"),
+        (json.dumps([{"t": T}] * 2, indent=2), "one JSON array"),
+        (json.dumps({"t": T}, indent=2), "spread over lines"),
+        ("{\"t\": '2024', 'x': 1}\n", "line 1 is no JSON object"),
+        (lines({"x": 1}, *({f"id{n}": 1} for n in range(10_001))), "more than 10,000 columns"),
+    ],
+    ids=range(5),
+)
+def test_refusals_name_the_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, content)
