@@ -1,6 +1,10 @@
 """`stream-anomaly demo`"""
 
+import tempfile
+from pathlib import Path
 from typing import Any
+
+from stream_anomaly.cli import options
 
 _DAYS = 21
 _STEP = 300  # seconds
@@ -13,19 +17,23 @@ _INCIDENTS = {
 }
 
 
-def demo() -> None:
-    """Find a spike, an outage and a level shift in generated page views."""
-    from stream_anomaly.cli.summary import print_incidents
+def demo(report: options.Report = None) -> None:
+    """Find a spike, an outage and a level shift in generated page views, and write a report."""
+    from stream_anomaly.cli import outputs, summary
     from stream_anomaly.config import Config
     from stream_anomaly.runners.files import open_table
     from stream_anomaly.runners.replay import replay
 
+    outputs.check_outputs([report], [])
     planted = ", ".join(f"{what} in {section}" for what, (section, *_) in _INCIDENTS.items())
     print(f"Generated page views: {_DAYS} days, every 5 minutes, with {planted}.")
     print("The first run compiles the detector, which takes a while.\n", flush=True)
     config = Config.parse({"time": "time", "monitors": [{"key": "section", "value": "views"}]})
     with open_table(page_views(), config.request()) as source:
-        print_incidents(replay(source, config))
+        replayed = replay(source, config, watchers=summary.watchers(table=True, report=True))
+    report = report or Path(tempfile.mkdtemp(prefix="stream-anomaly-")) / "demo.html"
+    summary.save_report(replayed, "Generated page views", report)
+    summary.print_incidents(replayed, report)
 
 
 def page_views() -> Any:

@@ -1,38 +1,51 @@
-"""The end of a replay, for a person: the incidents, and what was and wasn't judged."""
+"""The end of a replay, for a person: the incidents, the report, and what was and wasn't judged."""
 
+import shutil
+import sys
 from collections.abc import Sequence
-from datetime import datetime
-from zoneinfo import ZoneInfo
+from pathlib import Path
 
-from stream_anomaly.alert import Alert
-from stream_anomaly.cli.terminal import note, print_table
-from stream_anomaly.durations import format_duration, parse_duration
+from stream_anomaly.cli.outputs import STANDARD, replacing
+from stream_anomaly.cli.terminal import Cell, note, print_table, printable
+from stream_anomaly.engine.watcher import Watcher
+from stream_anomaly.report.incidents import Incident, incidents_of, strongest_first
+from stream_anomaly.report.recording import Recording
+from stream_anomaly.report.sparklines import ASCII, BLOCKS, MOST_INCIDENTS, Sparklines
 from stream_anomaly.runners.replay import Replayed
+from stream_anomaly.zone import as_datetime
 
-_MOST_ROWS = 50
+_NARROW = 120  # columns of a terminal
 
 
-def print_incidents(replayed: Replayed) -> None:
-    zone = ZoneInfo(replayed.engine.config.timezone)
-    firing = [alert for alert in replayed.alerts if alert.status == "firing"]
-    strongest = {alert.id for alert in sorted(firing, key=_strength)[-_MOST_ROWS:]}
-    ends = {alert.incident: alert for alert in replayed.alerts if alert.status == "resolved"}
-    still_open = {alert.incident for alert in replayed.engine.firing()}
-    rows = [
-        (
-            f"{datetime.fromisoformat(alert.started).astimezone(zone):%Y-%m-%d %H:%M:%S}",
-            "ongoing" if alert.incident in still_open else _lasted(ends.get(alert.incident)),
-            alert.severity,
-            alert.message + "".join(f"; {name}={cell}" for name, cell in (alert.row or {}).items()),
-        )
-        for alert in firing
-        if alert.id in strongest
-    ]
-    if rows:
-        print_table((f"started ({zone.key})", "lasted", "severity", "what happened"), rows)
-    if len(firing) > len(rows):
-        print(f"These are the {len(rows)} strongest of {len(firing):,} incidents; --alerts PATH writes all.")
+def watchers(table: bool, report: bool) -> list[type[Watcher]]:
+    """What a replay needs for `print_incidents`, and for `save_report`."""
+    return [kind for kind, wanted in ((Sparklines, table), (Recording, report)) if wanted]
+
+
+def print_incidents(replayed: Replayed, report: Path | None) -> None:
+    incidents = incidents_of(replayed.alerts, replayed.engine.firing())
+    strongest = {incident.alert.id for incident in strongest_first(incidents)[:MOST_INCIDENTS]}
+    if strongest:
+        _print_table(replayed, [incident for incident in incidents if incident.alert.id in strongest])
+    if len(incidents) > len(strongest):
+        count = f"{len(incidents):,} incidents"
+        print(f"These are the {MOST_INCIDENTS} strongest of {count}; --alerts PATH writes all.")
     print(outcome(replayed))
+    if report:
+        print(f"Report: {printable(str(report.absolute()))}")
+
+
+def save_report(replayed: Replayed, source: str, path: Path) -> None:
+    from stream_anomaly.report.page import write_report
+
+    with replacing(path) as scratch:
+        write_report(replayed, source, scratch)
+
+
+def named(files: Sequence[Path]) -> str:
+    """Without their folders, since a report gets passed around."""
+    names = ["standard input" if file == STANDARD else printable(file.name) for file in files]
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} other files"
 
 
 def print_choices(time: str | None, values: Sequence[str]) -> None:
@@ -51,13 +64,19 @@ def outcome(replayed: Replayed) -> str:
     return f"{incidents:,} incident{'s' * (incidents != 1)} in {points:,} points of {series:,} series."
 
 
-def _strength(alert: Alert) -> tuple[bool, float]:
-    return alert.severity == "critical", alert.score or 0
-
-
-def _lasted(end: Alert | None) -> str:
-    if end is None:
-        return ""
-    return format_duration(
-        parse_duration(datetime.fromisoformat(end.time) - datetime.fromisoformat(end.started))
-    )
+def _print_table(replayed: Replayed, incidents: list[Incident]) -> None:
+    zone = replayed.engine.config.timezone
+    signs = BLOCKS if sys.stdout.encoding.lower().startswith("utf") else ASCII
+    sparks = {
+        id: line for own in replayed.engine.watchers(Sparklines) for id, line in own.lines(signs).items()
+    }
+    starts = [as_datetime(incident.started, zone) for incident in incidents]
+    pattern = "%Y-%m-%d %H:%M" + ":%S" * any(start.second for start in starts)
+    narrow = sys.stdout.isatty() and shutil.get_terminal_size().columns < _NARROW
+    rows: list[Sequence[Cell]] = []
+    for incident, start in zip(incidents, starts, strict=True):
+        facts = start.strftime(pattern), incident.lasted, incident.alert.severity
+        stacked = facts[0], f"{facts[2]} {facts[1]}"
+        rows.append((*([stacked] if narrow else facts), sparks[incident.alert.id], incident.words))
+    headings = [f"started ({zone})", *["lasted", "severity"] * (not narrow)]
+    print_table((*headings, "around the start", "what happened"), rows)

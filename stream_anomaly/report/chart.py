@@ -4,20 +4,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.points import Floats, Ints
 from stream_anomaly.report.incidents import Incident
-from stream_anomaly.report.style import AMBER, BLUE, GREY, RED, Spec, dots, faint, line
+from stream_anomaly.report.recording import POINT, Kept
+from stream_anomaly.report.style import AMBER, BLUE, GREY, RED, Spec, band, dots, faint, line
 from stream_anomaly.zone import to_local
 
-POINT = np.dtype(
-    [("position", np.int64), ("time", np.int64)]
-    + [(name, np.float64) for name in ("value", "expected", "lower", "upper", "score")]
-    + [("anomaly", np.bool_)],
-    align=True,
-)
 SHADING_AXIS = {"range": [0, 1], "visible": False, "fixedrange": True}
 _NO_DATA = "#9a6fd6"
 
@@ -28,12 +22,13 @@ class Chart(NamedTuple):
     shading: list[Spec]  # for a second y axis, SHADING_AXIS
 
 
-def chart(points: NDArray[Any], incidents: Sequence[Incident], zone: str, clock: int) -> Chart:
-    """`points` are of the type POINT. Ongoing incidents last until `clock`."""
+def chart(points: Kept, incidents: Sequence[Incident], zone: str, clock: int) -> Chart:
+    """Ongoing incidents last until `clock`."""
+    points = points[points["time"].argsort(kind="stable")]
     spans: dict[str, list[tuple[int, int]]] = {"critical": [], "warning": [], "no data": []}
     for incident in incidents:
         kind = "no data" if incident.alert.kind == "no_data" else incident.alert.severity
-        spans[kind].append((incident.started, clock if incident.ongoing else incident.ended or 0))
+        spans[kind].append(incident.span(clock))
     judged = np.flatnonzero(~np.isnan(points["score"]))
     learnt = judged[0] if len(judged) else len(points) - 1
     spans["learning"] = [(points["time"][0], points["time"][learnt])] if learnt else []
@@ -54,18 +49,6 @@ def chart(points: NDArray[Any], incidents: Sequence[Incident], zone: str, clock:
     return Chart(wall_clock(points["time"], zone), traces, shading)
 
 
-def band(values: Floats, lower: Floats, upper: Floats) -> list[Spec]:
-    """Plotly fills across gaps, so where there is no band it closes on the value."""
-    drawn = np.concatenate([values, lower, upper])
-    drawn = drawn[np.isfinite(drawn)]
-    lower, upper = (
-        np.where(np.isnan(bound), values, bound.clip(drawn.min(), drawn.max())) for bound in (lower, upper)
-    )
-    edge = line("expected band", BLUE, 0, hoverinfo="skip", connectgaps=True, legendgroup="band")
-    area = {"fill": "tonexty", "fillcolor": faint(BLUE, 0.16), "legendrank": 3}
-    return [edge | {"y": lower, "showlegend": False}, edge | {"y": upper} | area]
-
-
 def wall_clock(times: Ints, zone: str) -> list[str]:
     """As text, which a browser leaves alone wherever it is."""
     local = to_local(times, zone)
@@ -82,13 +65,13 @@ def _shade(name: str, colour: str, spans: list[tuple[int, int]], zone: str) -> S
     return line(name, faint(colour, 0.35), edge, x=corners, y=[-1, 2, 2, -1] * len(spans), **area)
 
 
-def _broken_at(points: NDArray[Any], times: list[int]) -> NDArray[Any]:
+def _broken_at(points: Kept, times: list[int]) -> Kept:
     """With a blank point after each of these times, so that no line crosses a silence."""
-    blanks = np.array([(0, time + 999, *[np.nan] * 5, False) for time in times], POINT)
+    blanks = np.array([(0, 0, time + 999, *[np.nan] * 5, False) for time in times], POINT)
     return np.insert(points, np.searchsorted(points["time"], blanks["time"], "right"), blanks)
 
 
-def _rounded(points: NDArray[Any]) -> list[Floats]:
+def _rounded(points: Kept) -> list[Floats]:
     """The expected value and its bounds, with no more digits than the band's width warrants."""
     widths = points["upper"] - points["lower"]
     widths = widths[np.isfinite(widths) & (widths > 1e-12)]

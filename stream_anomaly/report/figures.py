@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from plotly.subplots import make_subplots
-
 from stream_anomaly.report.style import FONT, GREY, faint
 
 Figure = Any  # plotly's, which has no type hints
@@ -11,6 +9,8 @@ Figure = Any  # plotly's, which has no type hints
 
 def figure(title: str, subtitle: str, height: int = 560, **grid: Any) -> Figure:
     """An empty figure. `grid` is as for plotly's `make_subplots`."""
+    from plotly.subplots import make_subplots
+
     made = make_subplots(**grid)
     made.update_layout(
         template="plotly_white",
@@ -28,5 +28,5 @@ def figure(title: str, subtitle: str, height: int = 560, **grid: Any) -> Figure:
     )
     made.update_annotations(font_size=13)
     for update in (made.update_xaxes, made.update_yaxes):
-        update(gridcolor=faint(GREY, 0.15), zeroline=False, automargin=True)
+        update(gridcolor=faint(GREY, 0.15), zeroline=False, automargin=True, ticklabelstandoff=5)
     return made

@@ -18,9 +18,10 @@ class Incident(NamedTuple):
     def started(self) -> int:
         return nanoseconds(self.alert.started)
 
-    @property
-    def ended(self) -> int | None:
-        return None if self.ongoing else nanoseconds((self.end or self.alert).time)
+    def span(self, clock: int) -> tuple[int, int]:
+        """Its start and its end, which for an ongoing one is `clock`."""
+        end = clock if self.ongoing else nanoseconds(self.end.time) if self.end else self.started
+        return self.started, end
 
     @property
     def lasted(self) -> str:

@@ -10,9 +10,8 @@ from stream_anomaly.batch.fences import adjusted_boxplot, iqr
 from stream_anomaly.batch.inputs import column, present
 from stream_anomaly.batch.seasonal import decompose
 from stream_anomaly.points import Floats, Ints
-from stream_anomaly.report.chart import band
 from stream_anomaly.report.figures import Figure, figure
-from stream_anomaly.report.style import AMBER, BLUE, GREEN, GREY, RED, Spec, counted, dots, faint, line
+from stream_anomaly.report.style import AMBER, BLUE, GREEN, GREY, RED, Spec, band, counted, dots, faint, line
 from stream_anomaly.report.subject import MOST_DOTS, Subject
 from stream_anomaly.report.thinning import outline
 

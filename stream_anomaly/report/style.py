@@ -3,6 +3,10 @@
 import html
 from typing import Any
 
+import numpy as np
+
+from stream_anomaly.points import Floats
+
 Spec = dict[str, Any]
 """A trace or a layout, as plotly takes it."""
 
@@ -39,3 +43,15 @@ def line(name: str, colour: str, width: float = 1.5, dash: str = "solid", **more
 def dots(name: str, colour: str, size: Any = 7, **more: Any) -> Spec:
     marker = {"color": colour, "size": size, "line": {"width": 0}}
     return {"type": "scatter", "mode": "markers", "name": name, "marker": marker, **more}
+
+
+def band(values: Floats, lower: Floats, upper: Floats) -> list[Spec]:
+    """Plotly fills across gaps, so where there is no band it closes on the value."""
+    drawn = np.concatenate([values, lower, upper])
+    drawn = drawn[np.isfinite(drawn)]
+    lower, upper = (
+        np.where(np.isnan(bound), values, bound.clip(drawn.min(), drawn.max())) for bound in (lower, upper)
+    )
+    edge = line("expected band", BLUE, 0, hoverinfo="skip", connectgaps=True, legendgroup="band")
+    area = {"fill": "tonexty", "fillcolor": faint(BLUE, 0.16), "legendrank": 3}
+    return [edge | {"y": lower, "showlegend": False}, edge | {"y": upper} | area]

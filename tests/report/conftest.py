@@ -1,0 +1,55 @@
+import pytest
+
+from tests.report.browser import CHROMIUM, chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("chromium is not on PATH; .ci/browser installs it")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file. The test fails if the page logs an error, opens a dialog or asks for anything else."""
+    # The browser's zone is not the data's, so that a time which it converts shows.
+    context, faults = browser.new_context(offline=True, timezone_id="Asia/Tokyo"), []
+
+    def open_page(path, ready=".main-svg", width=1280):
+        page, own = context.new_page(), (path.as_uri(), "data:", "blob:")
+        page.set_viewport_size({"width": width, "height": 900})
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector(ready)
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def replayed(cli, tmp_path):
+    """Replays a frame with robust-z, unless the words name another detector."""
+
+    def run(frame, *words):
+        frame.to_csv(tmp_path / "points.csv", index=False)
+        ran = cli("replay", tmp_path / "points.csv", "--detector", "robust-z", *words)
+        assert ran.status == 0, ran.err
+        return ran
+
+    return run
+
+
+@pytest.fixture
+def report(replayed, tmp_path):
+    def write(frame, *words):
+        replayed(frame, *words, "--report", tmp_path / "report.html")
+        return tmp_path / "report.html"
+
+    return write

@@ -1,0 +1,127 @@
+"""`plot()` of the batch methods and of `detect`, and the notebook display."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stream_anomaly as sa
+from stream_anomaly import batch
+from tests.helpers import noise, series
+from tests.report.data import HOSTILE, hosts
+
+SKEWED = np.random.default_rng(0).lognormal(3, 0.7, 500)
+
+
+def cloud(columns=2):
+    rows = np.random.default_rng(0).normal(size=(200, columns)) @ np.triu(np.ones((columns, columns)))
+    rows[7, :2] = 12, -12
+    rows[3, 0] = np.nan
+    return pd.DataFrame(rows, columns=list("abc")[:columns])
+
+
+def named(figure, name):
+    return [trace for trace in figure.data if trace.name == name]
+
+
+@pytest.mark.parametrize("name", batch.METHODS)
+def test_every_method_marks_its_outlier(name):
+    method, values = batch.METHODS[name], np.append(noise(29), np.nan)
+    values[7] = 150
+    result = method.function(
+        cloud() if method.multivariate else values, **{"period": 5} if name == "shesd" else {}
+    )
+    marks = next(trace for trace in named(result.plot(), "outliers") if trace.type == "scatter")
+    assert (12 if method.multivariate else 150) in {*marks.x, *marks.y}
+
+
+def test_the_two_boxplots_have_the_methods_own_figures():
+    figure = batch.iqr(SKEWED, k=2).plot()
+    for name, fit in (("boxplot", batch.iqr), ("adjusted for skew", batch.adjusted_boxplot)):
+        [box], own = named(figure, name), fit(SKEWED, k=2)
+        assert (*box.lowerfence, *box.q3, *box.upperfence) == (own.whiskers[0], own.q3, own.whiskers[1])
+
+
+def test_a_histogram_counts_every_row_between_the_fences():
+    result = batch.iqr(SKEWED)
+    figure = result.plot("histogram")
+    assert [shape.x0 for shape in figure.layout.shapes] == [result.lower, result.upper]
+    assert [sum(bar.y) for bar in figure.data[:2]] == [500 - len(result.indices), len(result.indices)]
+
+
+def test_the_decomposition_adds_up_over_the_callers_times():
+    frame = series(noise(240) + 10 * np.sin(np.arange(240) * np.pi / 12), "1h").set_index("time")
+    figure = batch.shesd(frame.value, 24).plot()
+    parts = sum(named(figure, name)[0].y for name in ("season", "trend", "remainder"))
+    assert parts == pytest.approx(frame.value.to_numpy())
+    assert pd.Timestamp(figure.data[0].x[0]).date() == frame.index[0].date()
+
+
+def test_each_ellipse_lies_at_its_methods_threshold():
+    figure = batch.mcd(cloud(), prob=0.99).plot()
+    for name, method in (("classical", batch.mahalanobis), ("robust (MCD)", batch.mcd)):
+        [outline], fit = named(figure, name), method(cloud(), prob=0.99)
+        assert fit.score(np.column_stack([outline.x, outline.y])) == pytest.approx(fit.threshold)
+
+
+def test_the_bag_is_drawn_on_the_chosen_axes():
+    result = batch.bagplot(cloud())
+    [bag] = named(result.plot(columns=["b", "a"]), "bag")
+    assert result.score(np.column_stack([bag.y, bag.x])) == pytest.approx(1)
+
+
+def test_contours_are_the_forests_scores_with_other_columns_at_their_medians():
+    result = batch.isolation_forest(cloud(3))
+    surface = result.plot(columns=["c", "a"]).data[0]
+    assert surface.z[20, 70] == result.score([surface.y[20], cloud(3).dropna().b.median(), surface.x[70]])
+
+
+def test_dots_grow_with_the_score():
+    [dots] = named(batch.knn(cloud()).plot(), "rows")
+    assert (np.diff(dots.marker.size[np.argsort(dots.customdata[:, 1])]) >= 0).all()
+    assert np.ptp(dots.marker.size) > 1
+
+
+def test_the_lorenz_curve_names_the_gini():
+    for figure in (batch.lorenz(SKEWED).plot(), batch.iqr(SKEWED).plot("lorenz")):
+        assert f"Gini {batch.gini(SKEWED):.3f}" in figure.layout.title.subtitle.text
+        assert figure.data[1].y == pytest.approx(batch.lorenz(SKEWED).held)
+
+
+def test_large_tables_are_thinned_but_keep_their_outliers():
+    rows = np.random.default_rng(0).normal(size=(50_000, 2))
+    for result, kind in ((batch.mahalanobis(rows), "scatter"), (batch.zscore(rows[:, 0]), "sequence")):
+        figure = result.plot(kind)
+        assert len(named(figure, "outliers")[0].x) == len(result.indices)
+        assert max(len(trace.x) for trace in figure.data) < 11_000
+        assert "drawn" in figure.layout.title.subtitle.text
+
+
+def test_constant_and_single_columns_can_be_plotted():
+    assert sum(batch.zscore([5.0] * 20).plot().data[0].y) == 20
+    for method in (batch.mahalanobis, batch.isolation_forest, batch.lof, batch.gower_lof):
+        assert method(SKEWED).plot().layout.xaxis.title.text == "row"
+
+
+def test_unknown_kinds_and_columns_are_named():
+    with pytest.raises(sa.InputError, match="did you mean 'histogram'"):
+        batch.iqr(SKEWED).plot("histogam")
+    with pytest.raises(sa.InputError, match="no column 'z'"):
+        batch.lof(cloud()).plot(columns=["a", "z"])
+
+
+def test_detect_plots_the_worst_series_first_in_the_callers_zone():
+    frame = hosts().assign(time=lambda frame: frame.time.dt.tz_convert("Europe/Berlin"))
+    result = sa.detect(frame, key="host", detector="robust-z")
+    figure = result.plot(top=2)
+    assert [title.text for title in figure.layout.annotations] == ["value, host=db", "value, host=web"]
+    assert [trace.x for trace in named(figure, "anomaly")] == [("2026-03-02T12:40",), ("2026-03-02T09:20",)]
+    assert len(named(figure, "critical")) == len(named(figure, "learning")) == 2
+    assert [title.text for title in result.plot(host="cache").layout.annotations] == ["value, host=cache"]
+    with pytest.raises(sa.InputError, match="did you mean 'cache'"):
+        result.plot(host="cach")
+
+
+def test_a_notebook_gets_the_incidents_with_the_data_as_text():
+    result = sa.detect(hosts(HOSTILE), key="host", detector="robust-z")
+    assert repr(result) == "Result(2 incidents in 2,700 points of 3 series)"
+    assert "&lt;img src=x" in result._repr_html_() and "<img" not in result._repr_html_()
