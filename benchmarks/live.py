@@ -12,7 +12,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,12 +66,14 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def plain_loop(topic: Topic, count: int) -> float:
+def plain_loop(brokers: str, topic: str, count: int, with_crc32c: bool) -> float:
     """Messages for each CPU second, with kafka-python, json and a River scorer for each key."""
+    if not with_crc32c:  # which we install, but kafka-python alone doesn't
+        sys.modules["crc32c"] = None
     from kafka import KafkaConsumer
     from river import anomaly
 
-    consumer = KafkaConsumer(topic.name, bootstrap_servers=topic.brokers, auto_offset_reset="earliest")
+    consumer = KafkaConsumer(topic, bootstrap_servers=brokers, auto_offset_reset="earliest")
     scorers: dict[str, Any] = {}
     next(consumer)
     start = time.process_time()
@@ -90,7 +94,11 @@ def throughput(scale: float) -> None:
         for what, monitor in (("counted by the minute", _COUNTS), ("each judged", _POINTS)):
             topic, end = Topic(), now_ms()
             warming = send_history(topic, 1000, 300, 1000, end - steps * 1000)
-            peer = peer or plain_loop(topic, warming - 1)
+            if not peer:
+                with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+                    loop = partial(plain_loop, topic.brokers, topic.name, warming - 1)
+                    peer, tuned = fresh.map(loop, [False, True])
+                print(f"      the plain loop: {peer:,.0f}/s; with the crc32c package added: {tuned:,.0f}/s")
             with service(topic, client, monitor) as run:
                 read_up_to(run, warming)
                 start = run.metric("process_cpu_seconds_total")
@@ -125,7 +133,7 @@ def latency(scale: float) -> None:
             if alert["status"] == "firing" and alert["value"] == 900
         ]
         middle, tail = np.percentile(delays, [50, 99])
-        figure = f"{tail:.0f} ms at the 99th percentile, median {middle:.0f} ms, {len(delays)} of {len(sent)} spikes"
+        figure = f"{tail:.0f} ms at p99, median {middle:.0f} ms, {len(delays)} of {len(sent)} spikes"
         what = f"{client}, point to webhook with {alerts[0][0]['detector']}"
         report(what, figure, "100 ms", tail <= 100 and len(delays) >= 0.99 * len(sent))
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka import Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from stream_anomaly.alert import Alert
 
@@ -122,16 +122,27 @@ class Topic:
         self.name, self._real = f"test-{uuid.uuid4().hex[:12]}", REAL_KAFKA and not mock
         self.brokers = REAL_KAFKA if self._real else (mock or shared_mock()).address
         common = {"bootstrap.servers": self.brokers, "log_level": 0, "reconnect.backoff.max.ms": 500}
-        self.producer = Producer(common | {"enable.idempotence": bool(self._real)} | producing)
+        self._failures = []
+        reports = {
+            "on_delivery": lambda error, _: self._failures.append(error),
+            "delivery.report.only.error": True,
+        }
+        self.producer = Producer(common | reports | {"enable.idempotence": bool(self._real)} | producing)
         if self._real:
             self.admin = AdminClient(common)
             self.admin.create_topics([NewTopic(self.name, 4, 1)])[self.name].result(60)
+            until(self._has_leaders)
         until(lambda: self.producer.list_topics(self.name, 10).topics[self.name].partitions)
 
     def settings(self, client="kafka-python"):
         # kafka-python can't read the mock's list of versions.
         options = {"api_version": [2, 3]} if client == "kafka-python" and not self._real else {}
         return {"brokers": self.brokers, "topic": self.name, "client": client, "options": options}
+
+    def _has_leaders(self):
+        """Until then an idempotent producer can lose its first batch."""
+        asked = {TopicPartition(self.name, number): OffsetSpec.latest() for number in range(4)}
+        return not any(answer.exception(60) for answer in self.admin.list_offsets(asked).values())
 
     def delete(self):
         self.admin.delete_topics([self.name])[self.name].result(60)
@@ -142,7 +153,7 @@ class Topic:
             body = json.dumps(message).encode() if isinstance(message, dict) else message
             to = number % 4 if partition is None else partition
             self.producer.produce(self.name, body, partition=to, **details)
-        assert not self.producer.flush(60)
+        assert (self.producer.flush(60), self._failures) == (0, [])
 
 
 def control_kafka(verb):

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from stream_anomaly.config import Config
+from stream_anomaly.config import Config, SparkConfig
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.plugins import is_plugin, load_plugin
 from stream_anomaly_connectors.sinks.sink import Sink
@@ -39,7 +39,7 @@ def make_source(config: Config) -> Source:
 
 
 def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:
-    """Standard output, if none is named. A sink without a name is called by its type: webhook, webhook-2, ..."""
+    """Standard output, if none is named. Nameless sinks are called webhook, webhook-2 and so on."""
     sinks: dict[str, Sink] = {}
     seen: Counter[str] = Counter()
     monitors = [monitor.name for monitor in config.monitors]
@@ -62,6 +62,12 @@ def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink
 def state_folder(config: Config) -> Path:
     with _within("state"):
         return Path(_expanded(str(config.state or "state"))).expanduser()
+
+
+def spark_settings(config: Config) -> SparkConfig:
+    with _within("spark"):
+        given = config.spark.model_dump(include={"checkpoint", "options"})
+        return config.spark.model_copy(update=_expanded(given))
 
 
 def metrics_address(config: Config) -> tuple[str, int] | None:

@@ -119,7 +119,8 @@ class Running:
 
     def said(self, pattern):
         until(lambda: re.search(pattern, self.log) or not self._listener.is_alive(), 180)
-        assert (found := re.search(pattern, self.log)), self.log
+        found = re.search(pattern, self.log)
+        assert found, self.log
         return found
 
     def get(self, path):

@@ -134,7 +134,7 @@ def test_an_unknown_option_is_an_error_that_keeps_the_secret(client):
 @both_clients
 def test_a_missing_topic_is_named_and_not_made(client):
     with Reading(Kafka.parse({"brokers": REAL_KAFKA, "topic": "never-made", "client": client})) as reading:
-        assert until(lambda: reading.once().trouble) == "there is no topic 'never-made'"
+        assert until(lambda: reading.once().trouble).startswith("Topic never-made not found")
 
 
 @needs_real_kafka

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -49,7 +49,7 @@ class _Client:
         except KafkaException as exception:
             error = exception.args[0]
             if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC):
-                raise KafkaTrouble(f"there is no topic {self._topic!r}") from None
+                raise KafkaTrouble(f"Topic {self._topic} not found") from None
             if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
                 raise TooLarge(error.str()) from None
             self._hear_complaints()
@@ -97,8 +97,8 @@ class ConfluentConsumer(_Client):
             gone = [one.partition() for one in failed if one.error().code() == KafkaError._AUTO_OFFSET_RESET]
             messages = [one for one in messages if not one.error()]
         return Polled(
-            [message.value() for message in messages],
-            [message.partition() for message in messages],
+            list(map(Message.value, messages)),
+            cast(list[int], list(map(Message.partition, messages))),
             lambda index: messages[index].offset(),
             lambda: [message.timestamp()[1] for message in messages],
             gone,

@@ -16,7 +16,7 @@ from stream_anomaly_connectors.kafka.seam import MOST_MESSAGES, PATIENCE, KafkaT
 
 
 class _LastComplaint(logging.Handler):
-    """A wrong password or certificate comes as a timeout. Only the client's log has the cause."""
+    """A wrong password, certificate or topic comes as a timeout. Only the client's log has the cause."""
 
     cause, when = "", 0.0
 
@@ -24,6 +24,8 @@ class _LastComplaint(logging.Handler):
         found = re.search(r"Connection (?:lost|failed): (?:.*Error: )?(.*)", record.getMessage())
         if found and not re.search("Timeout|disconnected", found[0]):  # these follow from the cause
             self.cause, self.when = found[1], time.monotonic()
+        elif record.name == "kafka.cluster" and str(record.msg).startswith("Topic"):
+            self.cause, self.when = record.getMessage(), time.monotonic()
 
 
 _complaint = _LastComplaint(logging.WARNING)
@@ -76,8 +78,6 @@ class _Client:
             yield
         except (errors.KafkaConfigurationError, TypeError, ValueError) as error:
             raise InputError(plain(f"options: {error}")) from None
-        except errors.UnknownTopicOrPartitionError:
-            raise KafkaTrouble(f"there is no topic {self._topic!r}") from None
         except (errors.KafkaError, OSError) as error:
             kind = TooLarge if isinstance(error, errors.MessageSizeTooLargeError) else KafkaTrouble
             raise kind(plain(_complaint.cause if _complaint.when > start else str(error))) from None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 PATIENCE = 5  # seconds for a broker to answer
-MOST_MESSAGES = 20_000  # in one poll
+MOST_MESSAGES = 10_000  # in one poll
 
 
 class KafkaTrouble(Exception):

@@ -40,6 +40,9 @@ class HttpSink(Sink):
             raise Refused(status)
         raise Undelivered(status, _seconds_in(reply.headers.get("retry-after", "")))
 
+    def prepare(self) -> None:
+        _ = self._client  # loading the authorities' certificates takes a while
+
     def close(self) -> None:
         if client := self.__dict__.pop("_client", None):
             client.close()

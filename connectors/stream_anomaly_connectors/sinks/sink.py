@@ -43,6 +43,9 @@ class Sink(Settings):
     def send(self, alerts: Sequence[Alert]) -> None:
         """Returns once the receiver has them all, or else raises Undelivered."""
 
+    def prepare(self) -> None:
+        """Does ahead what would delay the first alert."""
+
     def close(self) -> None:
         """Lets go of the connection, if there is one."""
 

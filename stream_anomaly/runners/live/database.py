@@ -54,7 +54,9 @@ class Database:
     def __init__(self, path: Path, stopping: threading.Event) -> None:
         self._path, self._stopping = path, stopping
         self._connection = sqlite3.connect(path, check_same_thread=False)
-        self._connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864")
+        self._connection.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 67108864"
+        )
         self._turn = threading.Lock()
         self.trouble: str | None = None
 

@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
@@ -34,6 +34,8 @@ class Courier(threading.Thread):
     def run(self) -> None:
         try:
             with closing(self.sink):
+                with suppress(Exception):  # the first alert will meet the same fault, and report it
+                    self.sink.prepare()
                 self._queue.retry_refused()
                 while self._round():
                     pass

@@ -68,9 +68,7 @@ class Intake:
         if not (parts := self._shape(shaper, raw, messages, skipped, count().__next__)):
             return nothing
         rows = pa.concat_batches(parts) if len(parts) > 1 else parts[0]
-        for place, name in enumerate(rows.schema.names):
-            if name.startswith("keep:") and pa.types.is_string(rows[name].type):
-                rows = rows.set_column(place, name, _as_cells(rows[name]))
+        rows = with_cells(rows)
         return rows.drop_columns([f"value:{_INDEX}"]), to_numpy(rows[f"value:{_INDEX}"]).astype(np.int64)
 
     def _plan(self, messages: Messages, skipped: Skipped) -> Shaper | None:
@@ -150,6 +148,13 @@ class Intake:
 
 
 _CELLS = as_cells(pa.nulls(0, pa.string()), Numbers("")).type
+
+
+def with_cells(rows: pa.RecordBatch) -> pa.RecordBatch:
+    for place, name in enumerate(rows.schema.names):
+        if name.startswith("keep:") and pa.types.is_string(rows[name].type):
+            rows = rows.set_column(place, name, _as_cells(rows[name]))
+    return rows
 
 
 def _as_cells(text: pa.Array) -> pa.Array:

@@ -38,7 +38,7 @@ class Keeper:
         self._folder, self._delivery, self._every = folder, delivery, config.checkpoint / SECOND
         # A journal makes sense only with the monitors that it was written for. Connectors hold the secrets.
         self._written = yaml.safe_dump(
-            {name: part for name, part in content.items() if name not in ("source", "sinks")}
+            {name: part for name, part in content.items() if name not in ("source", "sinks", "spark")}
         )
         self._ticks: Entry = []
         self._unjournalled = self._journalled = 0

@@ -31,12 +31,15 @@ _JOURNAL = "CREATE TABLE journal (step INTEGER PRIMARY KEY, checksum INTEGER NOT
 class StateFolder:
     """Opening it takes the lock and checks everything, before anything is written."""
 
-    def __init__(self, path: Path, stopping: threading.Event) -> None:
+    def __init__(self, path: Path, stopping: threading.Event, spark: bool = False) -> None:
         self.path = path
         self._lock = _locked(path)
         checkpoints, ledger = path / "state.db", path / "outbox.db"
         try:
             self.arrays, self.checkpoint_step, self.step = read_folder(path)
+            if self.arrays and ("spark" in self.arrays) != spark:
+                whose = "without" if spark else "with"
+                raise InputError(f"{path} has the state of a run {whose} --engine spark; name another folder")
             if not ledger.exists():
                 create(ledger, f"{_JOURNAL}; {outbox.SCHEMA}")
             if not checkpoints.exists():

@@ -19,7 +19,7 @@ from stream_anomaly.runners.live.lanes import Lanes
 from stream_anomaly.runners.live.merge import Merge, pack, unpack
 from stream_anomaly.zone import as_text
 
-_OLD = 15 * MINUTE  # at a first start, what is older than this is history
+OLD = 15 * MINUTE  # at a first start, what is older than this is history
 _PATIENCE_AFTER_HISTORY = MINUTE  # for a first live row, before silence counts
 _LONGEST_SETTLING = 30 * SECOND  # for producers to find a broker that is back
 _SORTED_WITHIN = 10 * SECOND  # in a backlog, so much disorder within a lane is undone
@@ -141,14 +141,7 @@ class Stream:
         self._merge.add(rows)
 
     def _not_strays(self, times: Ints, now: int) -> Any:
-        """Leaves out rows that leap more than a day into the future, or ten years back."""
-        front = self.marks.lanes.front
-        ahead = np.append(max(now, front or now), np.sort(times[times > max(now, front or now)]))
-        leaps = np.flatnonzero(np.diff(ahead) > DAY)
-        middle = front if front is not None or not len(times) else int(np.median(times))
-        sound = (times <= (ahead[leaps[0]] if len(leaps) else _END)) & (
-            times > min(middle or 0, now) - LONGEST
-        )
+        sound = not_strays(times, self.marks.lanes.front, now)
         if not sound.all():
             example = as_text(int(times[~sound][0]))
             self.engine.skipped.add("time far from all others", int((~sound).sum()), example)
@@ -221,7 +214,7 @@ class Stream:
     def _find_end_of_history(self, now: int) -> None:
         marks, front = self.marks, self.marks.lanes.front
         assert marks.history is not None
-        marks.history = min(marks.history, now - _OLD)
+        marks.history = min(marks.history, now - OLD)
         if not marks.caught_up and not marks.lanes.behind:
             marks.caught_up = True
             marks.unlinked |= front is not None and front < marks.history
@@ -231,13 +224,29 @@ class Stream:
         """Withholds the alerts of the first backlog. Once that is judged, tells what is still open."""
         marks = self.marks
         assert marks.history is not None
-        news = [alert for alert in alerts if _time_of(alert) > marks.history or alert.status == "resolved"]
-        if (-_END if marks.watermark is None else marks.watermark + self._grace) < marks.history:
-            return news
-        marks.history = None
-        told = {alert.id for alert in news}
-        return news + [alert for alert in self.engine.firing() if alert.id not in told]
+        reached = -_END if marks.watermark is None else marks.watermark + self._grace
+        news, marks.history = news_of(alerts, self.engine, marks.history, reached)
+        return news
 
 
-def _time_of(alert: Alert) -> int:
+def not_strays(times: Ints, front: int | None, now: int) -> Any:
+    """Leaves out rows that leap more than a day into the future, or ten years back."""
+    ahead = np.append(max(now, front or now), np.sort(times[times > max(now, front or now)]))
+    leaps = np.flatnonzero(np.diff(ahead) > DAY)
+    middle = front if front is not None or not len(times) else int(np.median(times))
+    return (times <= (ahead[leaps[0]] if len(leaps) else _END)) & (times > min(middle or 0, now) - LONGEST)
+
+
+def news_of(
+    alerts: list[Alert], engine: Engine, history: int, reached: int
+) -> tuple[list[Alert], int | None]:
+    """The alerts to tell, and the end of history, which is None once time has reached it."""
+    news = [alert for alert in alerts if time_of(alert) > history or alert.status == "resolved"]
+    if reached < history:
+        return news, history
+    told = {alert.id for alert in news}
+    return news + [alert for alert in engine.firing() if alert.id not in told], None
+
+
+def time_of(alert: Alert) -> int:
     return int(np.datetime64(alert.time.removesuffix("Z"), "ns").astype(np.int64))
