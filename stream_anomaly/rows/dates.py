@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from stream_anomaly.durations import DAY, HOUR, MINUTE, SECOND
 from stream_anomaly.points import Flags, Ints
 from stream_anomaly.rows.arrays import present, texts, to_arrow, to_numpy
-from stream_anomaly.rows.cells import pick
+from stream_anomaly.rows.cells import matches, pick
 
 NO_TIME = np.iinfo(np.int64).min
 YEARS = range(1679, 2262)  # what nanoseconds can hold, with room for a zone's offset
@@ -57,6 +57,32 @@ class Dates(NamedTuple):
 
 
 def read_dates(text: pa.Array) -> Dates:
+    """Patterns are slow, so they see each hour once, and the minutes and seconds are added afterwards."""
+    hours, past = _cut_minutes(text)
+    distinct = hours.dictionary_encode()
+    day_first, month_first, zoned = (
+        part[to_numpy(distinct.indices)] for part in _by_pattern(distinct.dictionary)
+    )
+    return Dates(at_clock(day_first, past), at_clock(month_first, past), zoned)
+
+
+def _cut_minutes(text: pa.Array) -> tuple[pa.Array, Ints]:
+    """The cells with 00 for the MM and SS of ` H:MM:SS`, and the time that this took away."""
+    _, offsets, data = text.buffers()
+    letters = np.frombuffer(bytearray(data) + bytes(8), np.uint8)
+    bounds = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
+    colon = bounds[:-1] + to_numpy(pc.find_substring(text, ":"))
+    fits, past = matches(text, r"^[^:]*[ T]\d\d?:[0-5]\d"), np.zeros(len(text), np.int64)
+    for unit in (MINUTE, SECOND):
+        tens, ones = (letters[colon + place] - np.uint8(ord("0")) for place in (1, 2))
+        fits = fits & (letters[colon] == ord(":")) & (colon + 2 < bounds[1:]) & (tens < 6) & (ones < 10)
+        past += (fits * (10 * tens + ones)).astype(np.int64) * unit
+        letters[colon[fits] + 1] = letters[colon[fits] + 2] = ord("0")
+        colon += 3
+    return pa.StringArray.from_buffers(len(text), pa.py_buffer(bounds), pa.py_buffer(letters)), past
+
+
+def _by_pattern(text: pa.Array) -> Dates:
     count = len(text)
     dates = Dates(np.full(count, NO_TIME), np.full(count, NO_TIME), np.zeros(count, np.bool_))
     for rows, parts in _parts(text):
@@ -80,8 +106,9 @@ def read_dates(text: pa.Array) -> Dates:
 
 def may_be_year_first(text: pa.Array) -> bool:
     """Whether dates like 24-01-31 change faster at the end, where their year should be, than at the start."""
+    text = pc.binary_slice(text.view(pa.binary()), 0, 9).unique()
     found = pc.extract_regex(text, r"^(?P<first>\d\d)[-/.]\d\d?[-/.](?P<last>\d\d)(?:\D|$)").drop_null()
-    first, last = (to_numpy(part.unique().cast(pa.int64())) for part in found.flatten())
+    first, last = (to_numpy(part.unique().cast(pa.string()).cast(pa.int64())) for part in found.flatten())
     return len(last) > 2 * len(first) and int(last.max()) <= 31
 
 

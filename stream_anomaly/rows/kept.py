@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
-from stream_anomaly.rows.cells import as_text, filled, is_empty, matches, only, pick
+from stream_anomaly.rows.cells import as_text, filled, is_empty, matches, only, pick, tidy
 from stream_anomaly.rows.numbers import Numbers, is_numeric
 
 _TRUTH = "(?i)^(true|false)$"
@@ -35,7 +35,7 @@ def as_cells(column: pa.Array, numbers: Numbers) -> pa.Array:
             np.isfinite(values), _NUMBER if pa.types.is_floating(column.type) else _FLAG, _TEXT
         )
     else:
-        text = as_text(column)
+        text = tidy(as_text(column))
         is_whole = matches(text, _INTEGER)
         kinds[is_whole], wholes[is_whole] = _WHOLE, to_numpy(pick(text, is_whole).cast(pa.int64()))
         unusual = ~is_whole & (~np.isfinite(values) | matches(text, _CODE))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -71,15 +72,13 @@ class Shaper:
         plan, place = self._plan, place or (lambda row: "")
         known = set(raw.schema.names)
         columns = {name: raw[name] if name in known else pa.nulls(len(raw)) for name in self.columns}
-        time = self._derive(columns, len(raw))
+        for name, expression in plan.before_time:
+            (columns[name],) = plan.sql.run([expression], self._reader(columns, None), len(raw))
+        identify = None if self._request.counts_events else partial(self._series, columns)
+        time = self._clock.to_utc(self._times(plain(columns[plan.time_column])), identify)
+        flags = self._derive(columns, time)
 
         readable = wanted = time != NO_TIME
-        flags = []
-        if plan.conditions:
-            flags = [
-                to_numpy(flag)
-                for flag in plan.sql.run(plan.conditions, self._reader(columns, time), len(raw))
-            ]
         if self._request.where:
             wanted = readable & flags.pop()
         typed = {"time": to_arrow(time)}
@@ -87,7 +86,7 @@ class Shaper:
         for name, column in plan.keep.items():
             cells = plain(columns[column])
             typed[f"keep:{name}"] = (
-                as_text(cells) if column in plan.text else as_cells(cells, self._of(column))
+                tidy(as_text(cells)) if column in plan.text else as_cells(cells, self._of(column))
             )
         typed |= {f"filter:{index}": to_arrow(flag) for index, flag in enumerate(flags)}
         values = {column: self._of(column)(plain(columns[column])) for column in plan.values.values()}
@@ -119,30 +118,19 @@ class Shaper:
             for numbers in self._numbers.values():
                 (numbers.mark,) = marks
 
-    def _derive(self, columns: dict[str, pa.Array], count: int) -> Ints:
-        """Adds the derived columns, and returns the times."""
-        plan = self._plan
-        for name, expression in plan.before_time:
-            (columns[name],) = plan.sql.run([expression], self._reader(columns, None), count)
-        time = self._utc(self._times, self._clock, plain(columns[plan.time_column]), columns)
+    def _derive(self, columns: dict[str, pa.Array], time: Ints) -> list[Flags]:
+        """Adds the derived columns that may use the time, and returns each condition's result."""
+        plan, read = self._plan, self._reader(columns, time)
         for name, expression in plan.after_time:
-            (columns[name],) = plan.sql.run([expression], self._reader(columns, time), count)
-        return time
+            (columns[name],) = plan.sql.run([expression], read, len(time))
+        return list(map(to_numpy, plan.sql.run(plan.conditions, read, len(time)))) if plan.conditions else []
 
-    def _utc(self, times: Times, clock: WallClock, column: pa.Array, columns: dict[str, pa.Array]) -> Ints:
-        time, zoned = times(column)
-        if self._request.timezone == "UTC" or zoned.all():
-            return time
-        local = np.flatnonzero(~zoned & (time != NO_TIME))
-        keys = [columns[name] for name in self._plan.keys.values() if name in columns]
-
-        def keys_at(rows: Ints) -> list[tuple[str, ...]]:
-            cells = [as_key(key.take(to_arrow(local[rows]))).to_pylist() for key in keys]
-            return list(zip(*cells, strict=True)) or [()] * len(rows)
-
-        time = time.copy()
-        time[local] = clock.to_utc(time[local], None if self._request.counts_events else keys_at)
-        return time
+    def _series(self, columns: dict[str, pa.Array], rows: Ints, time: Ints) -> list[tuple[object, ...]]:
+        """What tells these rows' series apart: their keys, and which conditions they meet."""
+        some = {name: plain(column).take(to_arrow(rows)) for name, column in columns.items()}
+        marks = [flags.tolist() for flags in self._derive(some, time)]
+        marks += [as_key(some[name]).to_pylist() for name in self._plan.keys.values()]
+        return list(zip(*marks, strict=True)) or [()] * len(rows)
 
     def _reader(self, columns: dict[str, pa.Array], time: Ints | None) -> "Callable[[Use], pa.Array]":
         def read(use: "Use") -> pa.Array:
@@ -154,7 +142,7 @@ class Shaper:
                 moments = time
                 if moments is None or use.column != self._plan.time_column:
                     times = self._dates.setdefault(use.column, Times(use.column, self._times.order))
-                    moments = self._utc(times, WallClock(self._request.timezone), column, {})
+                    moments = WallClock(self._request.timezone).to_utc(times(column), None)
                 return to_arrow(moments // 1000, moments != NO_TIME).view(use.kind)
             if use.kind not in (pa.float64(), pa.int64(), pa.bool_()):
                 return column if column.type == use.kind else pa.nulls(len(column), use.kind)

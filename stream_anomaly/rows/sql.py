@@ -43,6 +43,7 @@ class Use(NamedTuple):
 class Expression(NamedTuple):
     source: str
     sql: str  # calls the uses c0, c1, ...
+    uses: list[Use]
     kind: pa.DataType
 
 
@@ -60,7 +61,6 @@ class Sql:
             "SET python_enable_replacements = false; SET lock_configuration = true"
         ).fetchall()
         self._uses: dict[Use, str] = {}
-        self._needs: dict[str, list[Use]] = {}
         self._blank = self._parse("1")
 
     def compile(self, source: str, look_up: Callable[[str], Use], condition: bool = False) -> Expression:
@@ -76,9 +76,7 @@ class Sql:
             needs: list[Use] = []
             self._type(tree, look_up, needs, frozenset())
             sql = f"TRY({self._text(tree)})"
-            self._needs[sql] = needs
-            self._register({use: pa.nulls(0, use.kind) for use in needs}, 0)
-            return Expression(source, sql, self._select([sql]).schema[0].type)
+            return Expression(source, sql, needs, self._kind(sql, needs))
         except (duckdb.Error, RecursionError) as error:
             raise InputError(f"cannot use the SQL {source[:200]!r}: {_cause(error)}") from None
         except InputError as error:
@@ -88,9 +86,11 @@ class Sql:
     def run(
         self, expressions: Sequence[Expression], read: Callable[[Use], pa.Array], rows: int
     ) -> list[pa.Array]:
-        self._register({use: read(use) for each in expressions for use in self._needs[each.sql]}, rows)
+        uses = dict.fromkeys(use for each in expressions for use in each.uses)
+        columns = {use: read(use) for use in uses}
         try:
-            return [whole(column) for column in self._select([each.sql for each in expressions]).columns]
+            table = self._select(", ".join(each.sql for each in expressions), columns, rows)
+            return [whole(column) for column in table.columns]
         except duckdb.Error as error:
             sources = "; ".join(each.source for each in expressions)
             raise InputError(f"cannot run the SQL {sources[:200]!r}: {_cause(error)}") from None
@@ -143,18 +143,18 @@ class Sql:
 
     def _binds(self, node: Node, uses: list[Use]) -> bool:
         try:
-            self._register({use: pa.nulls(0, use.kind) for use in uses}, 0)
-            self._select([self._text(node)])
+            self._kind(self._text(node), uses)
         except duckdb.Error:
             return False
         return True
 
-    def _register(self, columns: Mapping[Use, pa.Array], rows: int) -> None:
-        named = {self._uses[use]: column for use, column in columns.items()}
-        self._database.register("rows", pa.table(named or {"nothing": pa.nulls(rows)}))
+    def _kind(self, sql: str, uses: list[Use]) -> pa.DataType:
+        return self._select(sql, {use: pa.nulls(0, use.kind) for use in uses}, 0).schema[0].type
 
-    def _select(self, expressions: list[str]) -> pa.Table:
-        return self._database.sql(f"SELECT {', '.join(expressions)} FROM rows").to_arrow_table()
+    def _select(self, sql: str, columns: Mapping[Use, pa.Array], rows: int) -> pa.Table:
+        named = {self._uses[use]: column for use, column in columns.items()}
+        table = pa.table(named or {"nothing": pa.nulls(rows)})
+        return self._database.from_arrow(table).project(sql).to_arrow_table()
 
     def _parse(self, source: str) -> Node:
         if len(source) > LONGEST_EXPRESSION:

@@ -75,11 +75,12 @@ class Times:
         return Stamps(time[rows], zoned[rows])
 
     def _from_uniform(self, text: pa.Array) -> Stamps | None:
-        """The fast way, where all cells are ISO 8601 with a zone, all are without, or all are integers."""
+        """The fast way, where all cells are ISO 8601 with a zone, all are without, or all are numbers."""
         for kind in (pa.timestamp("ns", "UTC"), pa.timestamp("ns"), pa.int64()):
             if (typed := try_cast(text, kind)) is not None:
                 return self(typed)
-        return None
+        typed = try_cast(text, pa.float64())
+        return None if typed is None or (to_numpy(typed) > 2**53).any() else self(typed)
 
     def _from_mixed(self, text: pa.Array) -> Stamps:
         stamps = Stamps.all(np.full(len(text), NO_TIME), False)

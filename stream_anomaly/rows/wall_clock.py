@@ -6,9 +6,12 @@ import numpy as np
 
 from stream_anomaly.durations import HOUR
 from stream_anomaly.points import Ints
+from stream_anomaly.rows.dates import NO_TIME
+from stream_anomaly.rows.times import Stamps
 from stream_anomaly.zone import from_local, to_local
 
-KeysAt = Callable[[Ints], Sequence[Hashable]]
+Identify = Callable[[Ints, Ints], Sequence[Hashable]]
+"""Given some rows and their likely times, a key for each that tells its series from the others."""
 
 _PAST_THE_CHANGE = 4 * HOUR
 
@@ -29,21 +32,26 @@ class WallClock:
         self._hourly = False
         self._seen: set[Hashable] = set()
 
-    def to_utc(self, wall: Ints, keys_at: KeysAt | None) -> Ints:
-        """`keys_at` gives the keys of some rows. It is None for events, which may share a time and a key."""
-        if self._zone == "UTC" or not len(wall):
-            return wall
+    def to_utc(self, stamps: Stamps, identify: Identify | None) -> Ints:
+        """`identify` is None for events, of which one series may have several at the same time."""
+        if self._zone == "UTC" or not len(local := np.flatnonzero(~stamps.zoned & (stamps.time != NO_TIME))):
+            return stamps.time
+        times = stamps.time.copy()
+        times[local] = self._follow(times[local], local, identify)
+        return times
+
+    def _follow(self, wall: Ints, places: Ints, identify: Identify | None) -> Ints:
         times = from_local(wall, self._zone)
         later = times + _PAST_THE_CHANGE
         second = wall - (to_local(later, self._zone) - later)
         rows = np.flatnonzero(second > times)
         rows = rows[to_local(second[rows], self._zone) == wall[rows]]
-        keys = keys_at(rows) if keys_at and len(rows) else range(len(rows))
+        keys = identify(places[rows], times[rows]) if identify and len(rows) else range(len(rows))
         expected = 0
         for row, key in zip(rows.tolist(), keys, strict=True):
             if row != expected:
                 self._last, self._inside = int(wall[row - 1]), False
-            if self._in_second_pass(int(wall[row]), int(second[row] - times[row]), key, keys_at is not None):
+            if self._in_second_pass(int(wall[row]), int(second[row] - times[row]), key, identify is not None):
                 times[row] = second[row]
             expected = row + 1
         if expected != len(wall):

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, Self
 
 import numpy as np
@@ -28,23 +29,28 @@ from stream_anomaly_connectors.sources.file_columnar import TableReader
 
 BATCH_ROWS = 220_000
 BATCH_BYTES = 16 << 20
+_SORTED_IN_MEMORY = 4 << 20  # bytes
 _ENOUGH_TO_JUDGE = 1000  # rows
 
 
-def open_files(paths: Sequence[str | Path], request: Request) -> "Input":
+def open_files(paths: Sequence[str | Path], request: Request, names: Sequence[str] = ()) -> "Input":
     """`-` is standard input."""
     if not paths:
         raise InputError("name at least one file, or - for standard input")
     if repeated := [path for path, count in Counter(map(Path, paths)).items() if count > 1]:
         raise InputError(f"{repeated[0]} is named twice")
-    counts = Counter(Path(path).name for path in paths)
-    names = [str(path) if counts[Path(path).name] > 1 else Path(path).name or str(path) for path in paths]
     with ExitStack() as stack:
         readers = [
             stack.enter_context(open_file(path, "standard input" if name == "-" else name, request.sheet))
-            for path, name in zip(paths, names, strict=True)
+            for path, name in zip(paths, names or names_of(paths), strict=True)
         ]
         return Input(readers, request, stack)
+
+
+def names_of(paths: Sequence[str | Path]) -> list[str]:
+    """Without their folders, unless two would then be the same."""
+    counts = Counter(Path(path).name for path in paths)
+    return [str(path) if counts[Path(path).name] > 1 else Path(path).name or str(path) for path in paths]
 
 
 def open_table(table: Any, request: Request) -> "Input":
@@ -83,11 +89,16 @@ class Input:
         self._pass = self._batches(sort)
         return self._pass
 
+    def as_written(self) -> Iterator[pa.RecordBatch]:
+        """All rows in the files' own order, for a caller that sorts them itself."""
+        return self._rows(1)
+
     def _batches(self, sort: bool) -> Generator[pa.RecordBatch, None, None]:
         with ExitStack() as stack:
             if sort:
                 unsorted = stack.enter_context(closing(read_ahead(self._rows(0.5))))
-                rows = stack.enter_context(SortedRuns(unsorted)).merged(self._on_merge)
+                spill = stack.enter_context(SpooledTemporaryFile(_SORTED_IN_MEMORY))
+                rows = SortedRuns(unsorted, spill).merged(self._on_merge)
             else:
                 rows = in_order(filter(len, self._rows(1)))
             yield from read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES))

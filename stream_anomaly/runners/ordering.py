@@ -1,9 +1,8 @@
 """Puts typed rows in time order: a check where they are in order, and a merge sort on disk where not."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
-from tempfile import SpooledTemporaryFile, gettempdir
-from typing import NamedTuple
+from tempfile import gettempdir
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -51,17 +50,14 @@ class _Block(NamedTuple):
     size: int
 
 
-class SortedRuns(AbstractContextManager["SortedRuns"]):
-    """Takes in all rows, and keeps them in a temporary file as sorted runs."""
+class SortedRuns:
+    """Keeps rows as sorted runs in `file`, until they are merged."""
 
-    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
-        self._file = SpooledTemporaryFile(RUN_BYTES // 4)  # noqa: SIM115
+    def __init__(self, batches: Iterable[pa.RecordBatch], file: IO[bytes]) -> None:
+        self._file = file
         self._blocks: list[_Block] = []
         for run, rows in enumerate(map(_sorted, regroup(batches, np.inf, RUN_BYTES))):
             self._write(run, rows)
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
 
     def merged(self, on_progress: Callable[[float], None]) -> Iterator[pa.RecordBatch]:
         """Rows with equal times keep their order. Blocks are loaded in order of their first times."""

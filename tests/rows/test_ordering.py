@@ -1,3 +1,5 @@
+from io import BytesIO
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -22,8 +24,7 @@ def test_the_merge_equals_a_stable_sort(monkeypatch, seed, spread, arrange):
     monkeypatch.setattr(ordering, "RUN_BYTES", 4000)
     monkeypatch.setattr(ordering, "BLOCKS_PER_RUN", 8)
     times = arrange(np.random.default_rng(seed).integers(1 - spread, spread, 3000))
-    with SortedRuns(batches(times, 50 + seed)) as runs:
-        parts = list(runs.merged(lambda share: None))
+    parts = list(SortedRuns(batches(times, 50 + seed), BytesIO()).merged(lambda share: None))
     rows = pa.concat_batches(parts).to_pydict()
     assert rows["row"] == np.argsort(times, kind="stable").tolist()
     assert rows["k"] == [f"k{row % 7}" for row in rows["row"]]
@@ -31,8 +32,7 @@ def test_the_merge_equals_a_stable_sort(monkeypatch, seed, spread, arrange):
 
 
 def test_nothing_to_sort():
-    with SortedRuns([]) as runs:
-        assert not list(runs.merged(lambda share: None))
+    assert not list(SortedRuns([], BytesIO()).merged(lambda share: None))
 
 
 @pytest.mark.parametrize("size", [2, 4])

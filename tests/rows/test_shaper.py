@@ -102,7 +102,7 @@ def test_kept_cells_keep_their_kind_whatever_the_sample_held():
 
 
 def test_a_kept_column_of_codes_is_text_throughout():
-    assert shape({"t": DAYS, "id": ["123", "007", "456"]}, keep=("id",))["keep:id"] == ["123", "007", "456"]
+    assert shape({"t": DAYS, "id": ["123", " 007 ", "456"]}, keep=("id",))["keep:id"] == ["123", "007", "456"]
 
 
 def test_arrow_types_as_values():

@@ -41,9 +41,15 @@ FORMS = {
         "1706709900000000000",
     ],
     "2024-01-31": ["2024-01-31", "31 Jan 2024", "1/31/2024 12:00 AM", "2024-01-30T24:00:00"],
+    "2024-01-31T09:59:58": ["31.01.2024 9:59:58", "1/31/2024 9:59:58 AM", "31.01.2024 15.29.58 +05:30"],
     "2024-02-01": ["2024-02", "Feb 2024", "01.02.2024"],
     "2024-01-31T14:05:00.123456789": ["2024-01-31T14:05:00.1234567891Z", "1706709900123456789"],
-    "2024-01-31T14:05:00.25": ["2024-01-31 14:05:00,250", "1706709900.25", "1706709900250"],
+    "2024-01-31T14:05:00.25": [
+        "2024-01-31 14:05:00,250",
+        "31.01.2024 14:04:60.25",
+        "1706709900.25",
+        "1706709900250",
+    ],
 }
 
 
@@ -148,6 +154,14 @@ def test_local_times_across_a_clock_change(zone, day, minutes, order, cut):
     shaper = Shaper(Request(time="t", keys=("k",), timezone=zone), raw)
     parts = [shaper(raw.slice(first, cut), Skipped())["time"] for first in range(0, len(raw), cut)]
     assert pa.concat_arrays(parts).to_pylist() == [int(time.timestamp()) * 10**9 for time, _ in rows]
+
+
+@pytest.mark.parametrize("request_", [{"where": "k = 'b'"}, {"derive": {"K2": "upper(k)"}, "keys": ("K2",)}])
+def test_hourly_series_that_only_sql_tells_apart(request_):
+    walls = [f"2024-10-27 0{hour}:00" for hour in (1, 1, 2, 2, 2, 2)]
+    rows = shape({"t": walls, "k": list("ababab")}, time="t", timezone="Europe/Berlin", **request_)
+    hours = ns("2024-10-26T23", "2024-10-27T00", "2024-10-27T01")
+    assert rows["time"] == (hours if "where" in request_ else sorted(hours * 2))
 
 
 def test_events_logged_a_little_late_do_not_turn_the_clock():

@@ -92,3 +92,7 @@ def test_a_broken_line_costs_no_other(tmp_path, bad):
 def test_refusals_name_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_half_a_character_is_no_reason_to_stop(tmp_path):
+    assert read(tmp_path, lines({"k": "a\ud800", "\ud800": 1, "x": 2}), keys=("k",))[0] == [(TIME, "a?", 2)]

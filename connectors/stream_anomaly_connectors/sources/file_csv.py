@@ -158,7 +158,10 @@ class CsvReader:
         if isinstance(places, range) and not misfits:
             return Chunk(one_batch(table), places)
         expected = len(self._layout.names)
-        broken += [(places[row], text, f"has {width} fields, not {expected}") for row, text, width in misfits]
+        broken += [
+            (places[row], text, f"has {width} field{'s' * (width > 1)}, not {expected}")
+            for row, text, width in misfits
+        ]
         numbers = np.delete(np.array(places, np.int64), [row for row, _, _ in misfits])
         example = ""
         if broken:

@@ -1,9 +1,10 @@
 """JSON Lines, with nested fields as columns named by their dotted path."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
 Field = tuple[str, ...]
 
 _DEEPEST = 32  # what lies deeper stays JSON text
+_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON can spell it, but no column can be named with it
 _MOST_CELLS = 1 << 22
 _OBJECT, _ANY = msgspec.json.Decoder(dict), msgspec.json.Decoder()
 _KINDS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -95,7 +97,7 @@ class JsonReader:
 
     def _learn(self, records: list[dict[str, Any]], parent: Field = ()) -> None:
         """Notes the fields that are new, or were only null so far."""
-        names = dict.fromkeys(chain.from_iterable(records))
+        names = filterfalse(_HALF_CHARACTER.search, dict.fromkeys(chain.from_iterable(records)))
         fields: dict[str, list[Any]] = {name: [] for name in names if not self._types.get((*parent, name))}
         for record in records if fields else ():
             for name in fields.keys() & record.keys():

@@ -29,9 +29,11 @@ class _Row(NamedTuple):
 
 def find_layout(head: bytes, source: str) -> Layout:
     lines = [line.decode(errors="replace") for line in head.splitlines(keepends=True)[: 5 * _ROWS]]
-    tables = {separator: _split(lines, separator) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS, key=lambda separator: _fit(tables[separator]))
-    rows = tables[separator]
+    text = "".join(lines)
+    tables = {separator: _split(lines, separator) for separator in _SEPARATORS if separator in text}
+    fits = {separator: _fit(tables.get(separator, [])) for separator in _SEPARATORS}
+    separator = max(fits, key=lambda separator: fits[separator])
+    rows = tables.get(separator) or _split(lines, separator)
     if not rows:
         return Layout(separator, [], len(lines), False)
     width = _width(rows)

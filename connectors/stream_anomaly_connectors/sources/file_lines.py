@@ -31,6 +31,8 @@ class Lines:
                 yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise InputError(f"{self.name} is a damaged or incomplete gzip file: {error}") from None
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
         with self.open() as stream:
