@@ -31,7 +31,10 @@ def main():
         figure = f"{table}; {table.cpu / bare.cpu:.2f}x the CPU time of --alerts - at {bare}"
         report("with the table and its sparklines", figure, "1.1x", table.cpu <= 1.1 * bare.cpu)
 
-        for what, words in (("few incidents", []), ("30,000 incidents", ["--set", "threshold=3"])):
+        for what, words in (
+            ("default settings", []),
+            ("tens of thousands of incidents", ["--set", "threshold=3"]),
+        ):
             making = cost([*replay, *words, "--report", page])
             with chromium() as browser:
                 opening = min(seconds_to_open(browser, page) for _ in range(3))

@@ -1,16 +1,19 @@
 """One series' chart, as plotly traces: for the report's page and for `Result.plot` alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_anomaly.durations import MINUTE, SECOND
+from stream_anomaly.engine.wording import number
 from stream_anomaly.points import Floats, Ints
 from stream_anomaly.report.incidents import Incident
 from stream_anomaly.report.recording import POINT, Kept
 from stream_anomaly.report.style import AMBER, BLUE, GREY, RED, Spec, band, dots, faint, line
-from stream_anomaly.zone import to_local
+
+ToLocal = Callable[[Ints], Ints]
+"""From UTC to the wall clock."""
 
 SHADING_AXIS = {"range": [0, 1], "visible": False, "fixedrange": True}
 _NO_DATA = "#9a6fd6"
@@ -22,7 +25,7 @@ class Chart(NamedTuple):
     shading: list[Spec]  # for a second y axis, SHADING_AXIS
 
 
-def chart(points: Kept, incidents: Sequence[Incident], zone: str, clock: int) -> Chart:
+def chart(points: Kept, incidents: Sequence[Incident], to_local: ToLocal, clock: int) -> Chart:
     """Ongoing incidents last until `clock`."""
     points = points[points["time"].argsort(kind="stable")]
     spans: dict[str, list[tuple[int, int]]] = {"critical": [], "warning": [], "no data": []}
@@ -33,33 +36,34 @@ def chart(points: Kept, incidents: Sequence[Incident], zone: str, clock: int) ->
     learnt = judged[0] if len(judged) else len(points) - 1
     spans["learning"] = [(points["time"][0], points["time"][learnt])] if learnt else []
     colours = {"learning": GREY, "critical": RED, "warning": AMBER, "no data": _NO_DATA}
-    shading = [_shade(name, colour, spans[name], zone) for name, colour in colours.items() if spans[name]]
+    shading = [_shade(name, colour, spans[name], to_local) for name, colour in colours.items() if spans[name]]
 
     points = _broken_at(points, [start for start, _ in spans["no data"]])
     values, odd = points["value"], points[points["anomaly"]]
     expected, lower, upper = _rounded(points)
-    hover = "%{y:,.10~r}"
+    hover, remarks = "%{y:,.10~r}", np.full(len(points), "", object)
+    remarks[points["anomaly"]] = [f", an anomaly with score {number(score)}" for score in odd["score"]]
     traces = [
         *band(values, lower, upper),
         line("expected", faint(GREY, 0.9), 1, y=expected, hovertemplate=hover, legendrank=2),
-        line("value", BLUE, 1.3, y=values, hovertemplate=hover, legendrank=1),
-        dots("anomaly", RED, 6, x=wall_clock(odd["time"], zone), y=odd["value"], showlegend=len(odd) > 0)
-        | {"customdata": odd["score"].round(2), "hovertemplate": "score %{customdata}"},
+        line("value", BLUE, 1.3, y=values, text=remarks, hovertemplate=hover + "%{text}", legendrank=1),
+        dots("anomaly", RED, 6, x=wall_clock(odd["time"], to_local), y=odd["value"], showlegend=len(odd) > 0)
+        | {"hoverinfo": "skip"},
     ]
-    return Chart(wall_clock(points["time"], zone), traces, shading)
+    return Chart(wall_clock(points["time"], to_local), traces, shading)
 
 
-def wall_clock(times: Ints, zone: str) -> list[str]:
+def wall_clock(times: Ints, to_local: ToLocal) -> list[str]:
     """As text, which a browser leaves alone wherever it is."""
-    local = to_local(times, zone)
+    local = to_local(times)
     unit: Any = "m" if not (local % MINUTE).any() else "s" if not (local % SECOND).any() else "ms"
     texts: list[str] = np.datetime_as_string(local.astype("datetime64[ns]"), unit).tolist()
     return texts
 
 
-def _shade(name: str, colour: str, spans: list[tuple[int, int]], zone: str) -> Spec:
+def _shade(name: str, colour: str, spans: list[tuple[int, int]], to_local: ToLocal) -> Spec:
     """One outline that rises over each span: thousands of plotly's shapes would be slow."""
-    corners = wall_clock(np.array(spans).repeat(2), zone)
+    corners = wall_clock(np.array(spans).repeat(2), to_local)
     area = {"fill": "toself", "fillcolor": faint(colour, 0.14), "hoverinfo": "skip"}
     edge = 0 if name == "learning" else 1  # so that a brief incident shows at any zoom
     return line(name, faint(colour, 0.35), edge, x=corners, y=[-1, 2, 2, -1] * len(spans), **area)

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from datetime import tzinfo
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -10,12 +12,12 @@ import pandas as pd
 
 from stream_anomaly.engine.scores import heading
 from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.points import Ints
 from stream_anomaly.report.chart import SHADING_AXIS, chart
 from stream_anomaly.report.figures import Figure, figure
 from stream_anomaly.report.incidents import Incident, strongest_first
 from stream_anomaly.report.recording import POINT, Kept, thinned
 from stream_anomaly.report.style import AMBER, RED, counted, literal
-from stream_anomaly.zone import as_datetime
 
 _MOST_ROWS = 10
 _MOST_POINTS = 12_000  # in a chart; a notebook keeps its outputs
@@ -24,16 +26,15 @@ _CELL = "text-align: left; padding: 4px 10px"
 
 
 def headline(scores: pd.DataFrame, incidents: Sequence[Incident]) -> str:
-    series = len(scores[_naming(scores)].drop_duplicates())
-    return f"{counted(len(incidents), 'incident')} in {counted(len(scores), 'point')} of {series:,} series"
+    return f"{counted(len(incidents), 'incident')} in {counted(len(scores), 'value')}"
 
 
 def as_html(scores: pd.DataFrame, incidents: Sequence[Incident], notes: Sequence[str]) -> str:
-    zone = str(scores["time"].dt.tz)
+    zone = scores["time"].dt.tz
     shown = sorted(strongest_first(incidents)[:_MOST_ROWS], key=lambda incident: incident.started)
     rows = [_cells("th", f"started ({zone})", "lasted", "severity", "what happened")] * bool(shown)
     for incident in shown:
-        started = f"{as_datetime(incident.started, zone):%Y-%m-%d %H:%M:%S}"
+        started = f"{pd.Timestamp(incident.started, tz=zone):%Y-%m-%d %H:%M:%S}"
         rows.append(_cells("td", started, incident.lasted, incident.alert.severity, incident.words))
     lines = [f"These are the {len(shown)} strongest."] * (len(shown) < len(incidents)) + list(notes)
     # The classes keep Jupyter from reading $ signs in the data as formulas.
@@ -46,7 +47,7 @@ def as_html(scores: pd.DataFrame, incidents: Sequence[Incident], notes: Sequence
 
 
 def plot(scores: pd.DataFrame, incidents: Sequence[Incident], top: int, labels: Mapping[str, Any]) -> Figure:
-    names, zone = _naming(scores), str(scores["time"].dt.tz)
+    names, zone = _naming(scores), scores["time"].dt.tz
     clock = scores["time"].max().value
     for name, wanted in labels.items():
         if name not in names:
@@ -78,7 +79,7 @@ def plot(scores: pd.DataFrame, incidents: Sequence[Incident], top: int, labels: 
     )
     listed = set()
     for row, key in enumerate(shown, 1):
-        x, traces, shading = chart(_points(groups[key]), found[key], zone, clock)
+        x, traces, shading = chart(_points(groups[key]), found[key], partial(_to_local, zone), clock)
         for trace, is_shading in [(trace, False) for trace in traces] + [(trace, True) for trace in shading]:
             is_new = trace.get("showlegend", True) and trace["name"] not in listed
             listed |= {trace["name"]} if is_new else set()
@@ -124,6 +125,11 @@ def _points(rows: pd.DataFrame) -> Kept:
     if np.isnan(points["value"]).all():  # text has no height, but its score has
         points["value"] = np.nan_to_num(points["score"])
     return thinned(points[~np.isnan(points["value"])], _MOST_POINTS)
+
+
+def _to_local(zone: tzinfo, times: Ints) -> Ints:
+    """The caller's zone may be a bare offset, with no name."""
+    return np.asarray(pd.to_datetime(times, unit="ns", utc=True).tz_convert(zone).tz_localize(None).asi8)
 
 
 def _cells(tag: str, *texts: str) -> str:

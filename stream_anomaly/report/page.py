@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -12,14 +13,15 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from stream_anomaly.engine import wording
-from stream_anomaly.report.chart import SHADING_AXIS, chart, wall_clock
+from stream_anomaly.report.chart import SHADING_AXIS, ToLocal, chart, wall_clock
 from stream_anomaly.report.incidents import Incident, incidents_of, strength, strongest_first
 from stream_anomaly.report.recording import POINT, Kept, Recorded, Recording, by_chart, concatenated, thinned
 from stream_anomaly.report.style import CONFIG, FONT
 from stream_anomaly.runners.replay import Replayed
-from stream_anomaly.zone import as_datetime
+from stream_anomaly.zone import as_datetime, to_local
 
-MOST_POINTS = 300_000
+MOST_BYTES = 15_000_000
+BUDGETS = 400_000, 240_000, 120_000, 60_000  # of points, tried in turn
 MOST_CHARTS = 2_000
 MOST_INCIDENTS = 10_000
 
@@ -34,32 +36,34 @@ class _Entry(NamedTuple):
 
 def write_report(replayed: Replayed, source: str, path: Path) -> None:
     """The replay must have had a Recording among its watchers. `source` says what was replayed."""
-    assets = files(__package__) / "assets"
-    page = Template((assets / "page.html").read_text("utf-8")).substitute(
-        style=(assets / "page.css").read_text("utf-8"),
-        # With every < escaped, no text from the data can end the script that holds it.
-        data=msgspec.json.encode(_content(replayed, source)).decode().replace("<", r"\u003c"),
-        plotly=get_plotlyjs(),
-        script=(assets / "page.js").read_text("utf-8"),
-    )
-    path.write_text(page, "utf-8")
-
-
-def _content(replayed: Replayed, source: str) -> dict[str, Any]:
-    zone, clock = replayed.engine.config.timezone, replayed.clock or 0
+    assets, parts = files(__package__) / "assets", {"plotly": get_plotlyjs()}
+    parts |= {kind: (assets / f"page.{kind}").read_text("utf-8") for kind in ("css", "js")}
+    frame = Template((assets / "page.html").read_text("utf-8"))
     incidents = strongest_first(incidents_of(replayed.alerts, replayed.engine.firing()))
     entries = _ranked(replayed, incidents)
+    for budget in BUDGETS:  # how well points compress depends on their digits
+        data = msgspec.json.encode(_content(replayed, source, incidents, entries, budget)).decode()
+        # With every < escaped, no text from the data can end the script that holds it.
+        page = frame.substitute(parts, data=data.replace("<", r"\u003c")).encode()
+        if len(page) < MOST_BYTES:
+            break
+    path.write_bytes(page)
+
+
+def _content(
+    replayed: Replayed, source: str, incidents: list[Incident], entries: list[_Entry], budget: int
+) -> dict[str, Any]:
+    local, clock = partial(to_local, zone=replayed.engine.config.timezone), replayed.clock or 0
     room = np.cumsum([len(entry.charts) for entry in entries]) <= MOST_CHARTS
-    shown = _thinned(entries[: max(int(room.sum()), 1)])
+    shown = _thinned(entries[: max(int(room.sum()), 1)], budget)
     place = {own.alert.id: number for number, entry in enumerate(shown) for own in entry.incidents}
     return {
         "source": source,
         "about": _about(replayed, entries),
-        "zone": zone,
         "figures": _figures(replayed, incidents, entries),
         "notes": [*_left_out(entries, shown, incidents), *replayed.notes],
-        "incidents": _rows(incidents[:MOST_INCIDENTS], place, zone, clock),
-        "series": [_series(entry, zone, clock) for entry in shown],
+        "incidents": _rows(incidents[:MOST_INCIDENTS], place, local, clock),
+        "series": [_series(entry, local, clock) for entry in shown],
         "plot": {"config": CONFIG, "font": FONT, "shadingAxis": SHADING_AXIS},
     }
 
@@ -89,12 +93,12 @@ def _name(recording: Recording, own: Recorded, with_monitor: bool) -> str:
     return f"{monitor.name}: {name}" if with_monitor and monitor.value else name
 
 
-def _thinned(entries: list[_Entry]) -> list[_Entry]:
+def _thinned(entries: list[_Entry], budget: int) -> list[_Entry]:
     """The entries' charts share the page's points."""
     charts = [points for entry in entries for points in entry.charts.values()]
     points = concatenated([np.zeros(0, POINT), *charts])
     points["chart"] = np.arange(len(charts)).repeat([len(own) for own in charts])
-    parts = iter(by_chart(thinned(points, MOST_POINTS)))
+    parts = iter(by_chart(thinned(points, budget)))
     return [entry._replace(charts={metric: next(parts) for metric in entry.charts}) for entry in entries]
 
 
@@ -148,10 +152,10 @@ def _sizes(points: Kept) -> tuple[int, int]:
     return len(points), int(points["position"][-1]) + 1
 
 
-def _rows(incidents: list[Incident], place: dict[str, int], zone: str, clock: int) -> list[list[Any]]:
+def _rows(incidents: list[Incident], place: dict[str, int], local: ToLocal, clock: int) -> list[list[Any]]:
     """In the order that page.js names the cells."""
     spans = np.array([own.span(clock) for own in incidents], np.int64).reshape(-1, 2)
-    starts, ends = (wall_clock(times, zone) for times in spans.T)
+    starts, ends = (wall_clock(times, local) for times in spans.T)
     return [
         [
             place.get(own.alert.id),
@@ -173,7 +177,7 @@ def _rows(incidents: list[Incident], place: dict[str, int], zone: str, clock: in
     ]
 
 
-def _series(entry: _Entry, zone: str, clock: int) -> dict[str, Any]:
+def _series(entry: _Entry, local: ToLocal, clock: int) -> dict[str, Any]:
     worst = max((own.alert for own in entry.incidents), key=strength, default=None)
     learning = all(np.isnan(points["score"]).all() for points in entry.charts.values())
     return {
@@ -181,7 +185,7 @@ def _series(entry: _Entry, zone: str, clock: int) -> dict[str, Any]:
         "incidents": len(entry.incidents),
         "state": worst.severity if worst else "learning" if learning else "calm",
         "charts": [
-            [metric, *_sizes(points), _packed(chart(points, entry.incidents, zone, clock)._asdict())]
+            [metric, *_sizes(points), _packed(chart(points, entry.incidents, local, clock)._asdict())]
             for metric, points in entry.charts.items()
         ],
     }

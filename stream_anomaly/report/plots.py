@@ -32,7 +32,8 @@ _KINDS: dict[str, dict[str, Plot]] = {
 
 
 class Plottable(Protocol):
-    def plot(self) -> Figure: ...
+    @property
+    def plot(self) -> Callable[..., Figure]: ...
 
 
 def plot(result: Result, kind: str | None = None, columns: Sequence[Any] | None = None) -> Figure:
@@ -45,9 +46,9 @@ def plot(result: Result, kind: str | None = None, columns: Sequence[Any] | None 
     return kinds[kind](subject)
 
 
-def write_plot(result: Plottable, path: Path) -> None:
-    """The result's plot, as one page that works offline."""
-    body = result.plot().to_html(config=CONFIG, full_html=False)
+def write_plot(result: Plottable, path: Path, **options: Any) -> None:
+    """The result's plot, as one page that works offline. The options are those of its `plot`."""
+    body = result.plot(**options).to_html(config=CONFIG, full_html=False)
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Plot</title>'
     frame = 'style="max-width: 1100px; margin: auto"'
     page = f'<!doctype html>{head}<link rel="icon" href="data:,"><main {frame}>{body}</main>'

@@ -24,7 +24,7 @@ POINT = np.dtype(
 Kept = NDArray[Any]
 """Of the type POINT, in order of chart and position."""
 
-_HELD = 600_000  # points
+_HELD = 400_000  # points
 _FEWEST, _MOST = 16, 20_000  # in one chart, besides anomalies and their surroundings
 _CONTEXT = 100  # points on either side of an anomaly
 
@@ -89,7 +89,7 @@ class Recording(Watcher):
         self._counts[charts] += lengths
 
     def _together(self) -> Kept:
-        points = concatenated(self._parts)
+        self._parts = [points := concatenated(self._parts)]
         return points.take(points["chart"].argsort(kind="stable"))
 
 

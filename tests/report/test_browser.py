@@ -68,10 +68,10 @@ def test_sorting_and_searching(visit, report):
 
 
 def test_a_key_full_of_markup_shows_as_text_even_on_a_phone(visit, report):
-    page = visit(report(hosts(HOSTILE + "<!--<script>$style"), "--key", "host"), width=375)
+    page = visit(report(hosts(HOSTILE + "<!--<script>$js"), "--key", "host"), width=375)
     page.locator("#rows tr").first.click()
     for place in ("#name", "#series", "#rows", "#detail"):
-        expect(page.locator(place)).to_contain_text(HOSTILE + "<!--<script>$style")
+        expect(page.locator(place)).to_contain_text(HOSTILE + "<!--<script>$js")
     assert page.locator("img").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 

@@ -32,7 +32,8 @@ def test_a_small_report_has_every_point_with_its_band(report, tmp_path):
 
 
 def test_thinning_keeps_every_anomaly_and_extreme_and_says_so(report, tmp_path, monkeypatch):
-    monkeypatch.setattr(page, "MOST_POINTS", 1000)
+    monkeypatch.setattr(page, "BUDGETS", (100_000, 1000, 100))
+    monkeypatch.setattr(page, "MOST_BYTES", len(page.get_plotlyjs()) + 200_000)
     frame = merged(*(series(noise(6000, seed=n), host=f"h{n}") for n in range(4)))
     data = content(
         report(frame, "--key", "host", "--set", "threshold=3", "--scores", tmp_path / "scores.parquet")
@@ -44,7 +45,7 @@ def test_thinning_keeps_every_anomaly_and_extreme_and_says_so(report, tmp_path, 
         stretches = rows.value.groupby(np.arange(len(rows)) // 256)
         assert {*stretches.min(), *stretches.max()} <= set(chart["value"]["y"])
         drawn += len(chart["value"]["y"])
-    assert drawn < 1200
+    assert 600 < drawn < 1200
     assert f"hold {drawn:,} of 24,000 points" in data["notes"][0]
 
 

@@ -109,9 +109,11 @@ def test_unknown_kinds_and_columns_are_named():
         batch.lof(cloud()).plot(columns=["a", "z"])
 
 
-def test_detect_plots_the_worst_series_first_in_the_callers_zone():
-    frame = hosts().assign(time=lambda frame: frame.time.dt.tz_convert("Europe/Berlin"))
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "+01:00"])
+def test_detect_plots_the_worst_series_first_in_the_callers_zone(zone):
+    frame = hosts().assign(time=lambda frame: frame.time.dt.tz_convert(zone))
     result = sa.detect(frame, key="host", detector="robust-z")
+    assert "2026-03-02 12:40" in result._repr_html_()
     figure = result.plot(top=2)
     assert [title.text for title in figure.layout.annotations] == ["value, host=db", "value, host=web"]
     assert [trace.x for trace in named(figure, "anomaly")] == [("2026-03-02T12:40",), ("2026-03-02T09:20",)]
@@ -123,5 +125,5 @@ def test_detect_plots_the_worst_series_first_in_the_callers_zone():
 
 def test_a_notebook_gets_the_incidents_with_the_data_as_text():
     result = sa.detect(hosts(HOSTILE), key="host", detector="robust-z")
-    assert repr(result) == "Result(2 incidents in 2,700 points of 3 series)"
+    assert repr(result) == "Result(2 incidents in 2,700 values)"
     assert "&lt;img src=x" in result._repr_html_() and "<img" not in result._repr_html_()

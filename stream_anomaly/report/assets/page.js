@@ -5,6 +5,8 @@ const PAGE = 100; // rows and series listed at a time
 const AROUND = 72; // points on either side of a chosen incident
 const ENDINGS = { recovered: "recovered", new_normal: "became the new normal", expired: "closed as expired" };
 
+// The summary and the table come first, while plotly is still loading.
+const loaded = new Promise((done) => addEventListener("DOMContentLoaded", done));
 const byId = (id) => document.getElementById(id);
 const report = JSON.parse(byId("data").textContent);
 const incidents = report.incidents.map(
@@ -22,6 +24,7 @@ function element(tag, properties, ...children) {
 }
 
 const amount = (number) => number.toLocaleString("en");
+const rough = (number) => (number < 1e6 ? amount(+number.toPrecision(3)) : number.toExponential(1));
 const moment = (time) => time.replace("T", " ");
 const badge = (severity) => element("span", { className: `badge ${severity}` }, severity);
 
@@ -57,7 +60,7 @@ function drawSeries() {
 
 function drawIncidents() {
   const { by, descending } = state;
-  const key = (incident) => incident[by] ?? -Infinity;
+  const key = (incident) => incident[by] ?? -Infinity; // a silence has no score
   const found = incidents
     .filter((incident) => matches(incident.series?.name ?? incident.words))
     .sort((a, b) => ((key(a) > key(b)) - (key(a) < key(b))) * (descending ? -1 : 1));
@@ -82,7 +85,7 @@ function incidentRow(incident) {
     element("td", {}, moment(incident.start)),
     element("td", {}, incident.lasted),
     element("td", {}, badge(incident.severity)),
-    element("td", { className: "number" }, incident.score?.toLocaleString("en", { maximumSignificantDigits: 3 }) ?? ""),
+    element("td", { className: "number" }, incident.score === null ? "" : rough(incident.score)),
     element("td", {}, incident.words),
   );
 }
@@ -127,7 +130,7 @@ async function show(series, incident = null, metric = incident?.metric) {
   byId("metric").replaceChildren(...series.charts.map(([own]) => new Option(own, own, false, own === name)));
   const points = drawn < whole ? `${amount(drawn)} of ${amount(whole)} points, with every anomaly and extreme` : `All ${amount(whole)} points`;
   byId("hint").textContent = `${points}. Drag to zoom, double-click to go back.`;
-  const chart = await unpack(packed);
+  const [chart] = await Promise.all([unpack(packed), loaded]);
   if (state.turn !== turn) return; // a later click overtook this one
   state.chart = chart;
   await drawChart(incident && around(incident));
@@ -194,7 +197,7 @@ async function drawChart(span) {
 byId("search").oninput = () => { drawSeries(); drawIncidents(); };
 byId("search").onkeydown = (event) => event.key === "Enter" && byId("series").firstChild.click();
 byId("more").onclick = () => { state.rows += 5 * PAGE; drawIncidents(); };
-byId("whole").onclick = () => drawChart(null);
+byId("whole").onclick = () => state.chart && drawChart(null);
 byId("metric").onchange = (event) => show(state.series, state.incident, event.target.value);
 matchMedia("(prefers-color-scheme: dark)").onchange = () => state.chart && drawChart(state.span);
 for (const heading of document.querySelectorAll("th")) {
