@@ -59,6 +59,13 @@ def test_a_bad_message_is_counted_and_kept_and_costs_no_other(take, bad, first):
     ]
 
 
+@pytest.mark.parametrize(
+    "field", [b'"\\ud800": 1', b'"host": ' + b"[" * 900 + b"]" * 900, b'"x": NaN'], ids=range(3)
+)
+def test_an_odd_field_costs_no_row(take, field):
+    assert len(take([GOOD[:-1] + b", " + field + b"}", GOOD])) == 2
+
+
 def test_a_value_that_is_no_number_is_kept_and_an_empty_one_only_counted(take):
     take([GOOD, GOOD.replace(b"1.5", b'"high"'), GOOD.replace(b"1.5", b"null")])
     assert take.skipped == {"unreadable value": 1, "empty value": 1}

@@ -102,10 +102,10 @@ def test_a_damaged_or_newer_state_is_an_error_and_left_untouched(tmp_path, words
     run.keeper.close()
     run.folder.close()
     HARMS[words](tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.glob("*.db")}
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with pytest.raises(InputError, match=words):
         run.start()
-    assert {path: path.read_bytes() for path in tmp_path.glob("*.db")} == before
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 @pytest.fixture

@@ -76,6 +76,17 @@ def test_rows_from_a_wrong_clock_make_no_others_late(tmp_path, offset, count):
     assert run.skipped == ({"time far from all others": count + 1} if abs(offset) > DAY else {})
 
 
+def test_a_host_whose_clock_is_hours_fast_is_judged_in_its_turn(tmp_path):
+    run = warm(tmp_path, POINTS)
+    for second in range(150):
+        run.tick(
+            [*events(run.now, run.now + 1), point(run.now + 2 * HOUR, "fast", 900 if second == 140 else None)]
+        )
+    assert run.alerts == []
+    run.tick(events(run.now, run.now + 2 * HOUR), seconds=2 * HOUR)
+    assert (outline(run.alerts), run.skipped) == ([("points", "firing"), ("points", "resolved")], {})
+
+
 def test_stragglers_do_not_hide_an_outage(tmp_path):
     run = warm(tmp_path)
     for _ in range(40):

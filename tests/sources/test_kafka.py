@@ -6,6 +6,9 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.kafka.confluent import ConfluentConsumer
+from stream_anomaly_connectors.kafka.seam import Polled
+from stream_anomaly_connectors.sources import kafka
 from stream_anomaly_connectors.sources.kafka import Kafka
 from tests.services import (
     REAL_KAFKA,
@@ -113,6 +116,15 @@ def test_an_offset_that_expires_is_reported_and_the_rest_is_read(client):
     with Reading(Kafka.parse(topic.settings(client)), position) as restarted:
         assert restarted.to_the_end()[-1] == b"last"
         assert restarted.lost == reading.lost
+
+
+def test_a_partition_that_gives_nothing_of_what_it_has_is_trouble(monkeypatch):
+    monkeypatch.setattr(kafka, "_MOST_FRUITLESS", 3)
+    monkeypatch.setattr(ConfluentConsumer, "poll", lambda *_: Polled([], [], int, list))
+    topic = Topic()
+    topic.send([b"unreachable"], 2)
+    with Reading(Kafka.parse(topic.settings("confluent"))) as reading:
+        assert until(lambda: reading.once().trouble).startswith("partition 2 has unread")
 
 
 @both_clients

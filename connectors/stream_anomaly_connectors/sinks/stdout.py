@@ -12,7 +12,8 @@ class Stdout(Sink):
 
     def send(self, alerts: Sequence[Alert]) -> None:
         try:
-            sys.stdout.buffer.write(as_lines(alerts))
-            sys.stdout.buffer.flush()
+            # A buffer of its own: were the pipe full, the lock on the shared one would block the exit.
+            with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+                out.write(as_lines(alerts))
         except OSError as error:
             raise Undelivered(str(error.strerror)) from None

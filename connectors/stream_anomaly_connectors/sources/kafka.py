@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.5  # seconds
 _COMMIT_EVERY, _COMMIT_AGAIN_AFTER = 2, 300
+_MOST_FRUITLESS = 2000  # polls, which take 40 seconds or more
 
 
 class Kafka(Source, Connection):
@@ -42,6 +43,7 @@ class KafkaReader:
         self._gone: dict[
             int, int
         ] = {}  # partitions that wait for a fresh sight of their bounds, and since when
+        self._fruitless: dict[int, int] = {}  # polls in a row
         self._lookout = _Lookout(source)
         self._lookout.start()
 
@@ -49,7 +51,7 @@ class KafkaReader:
         if self._lookout.failure:
             raise self._lookout.failure
         sight, messages, lost = self._lookout.sight, Messages(), []
-        trouble = sight.trouble
+        trouble, before = sight.trouble, dict(self._offsets)
         try:
             if sight.bounds and not trouble:
                 self._consumer = self._consumer or clients.consumer(self._source, self._source.group)
@@ -62,6 +64,7 @@ class KafkaReader:
             number: max(end - self._offsets.get(number, 0), 0) for number, (_, end) in sight.bounds.items()
         }
         lag |= dict.fromkeys(self._gone, 1)
+        trouble = trouble or self._stuck(lag, before)
         position = {"topic": self._source.topic, "offsets": dict(self._offsets)}
         return messages, Progress(position, lag, sight.checked, trouble, lost)
 
@@ -96,6 +99,15 @@ class KafkaReader:
             self._assigned.add(number)
             self._gone.pop(number, None)
         return lost
+
+    def _stuck(self, lag: dict[int, int], before: dict[int, int]) -> str | None:
+        """Time waits for a partition with unread messages, so one that gives none must not go unnoticed."""
+        idle = [
+            one for one in lag.keys() - self._paused if lag[one] and self._offsets.get(one) == before.get(one)
+        ]
+        self._fruitless = {number: self._fruitless.get(number, 0) + 1 for number in idle}
+        stuck = [number for number, polls in self._fruitless.items() if polls > _MOST_FRUITLESS]
+        return f"partition {stuck[0]} has unread messages, but gives none" if stuck else None
 
     def _poll(self, consumer: Consumer, timeout: float, paused: set[int]) -> Messages:
         if paused != self._paused:

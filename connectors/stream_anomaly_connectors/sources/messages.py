@@ -31,8 +31,18 @@ def sample(messages: Messages) -> pa.RecordBatch:
     bodies = [body for body in messages.bodies[:_SAMPLED] if body]
     if messages.head is not None:
         return _from_csv(messages.head, bodies, find_layout(messages.head, "the file").names).rows
-    block = b"\n".join(body.replace(b"\n", b" ").replace(b"\r", b" ") for body in bodies)
-    return JsonReader(_InMemory(block), block).sample()
+    lines = [body.replace(b"\n", b" ").replace(b"\r", b" ") for body in bodies]
+    if (rows := _try_sample(lines)) is None:
+        rows = _try_sample([line for line in lines if _try_sample([line]) is not None])
+    return pa.RecordBatch.from_arrays([], []) if rows is None else rows
+
+
+def _try_sample(lines: list[bytes]) -> pa.RecordBatch | None:
+    block = b"\n".join(lines)
+    try:
+        return JsonReader(_InMemory(block), block).sample()
+    except (ValueError, RecursionError):
+        return None
 
 
 def decode(messages: Messages, columns: tuple[str, ...]) -> Decoded:
@@ -46,7 +56,7 @@ def decode(messages: Messages, columns: tuple[str, ...]) -> Decoded:
         records = [_carefully(decoder, body) for body in messages.bodies]
         indices = np.flatnonzero([record is not None for record in records])
         records = [record for record in records if record is not None]
-    arrays = [as_column(_cells(records, slots, name)) for name in columns]
+    arrays = [_array(_cells(records, slots, name)) for name in columns]
     return Decoded(pa.RecordBatch.from_arrays(arrays, list(columns)), indices)
 
 
@@ -77,12 +87,20 @@ def _cells(records: list[Any], slots: dict[str, str], name: str) -> list[Any]:
     return cells
 
 
+def _array(cells: list[Any]) -> pa.Array:
+    try:
+        return as_column(cells)
+    except RecursionError:
+        return as_column([None if isinstance(cell, list | dict) else cell for cell in cells])
+
+
 def _carefully(decoder: Any, body: bytes | None) -> Any:
     try:
         return decoder.decode(body)
     except (ValueError, TypeError, RecursionError):
         record = decode_loosely(body or b"")
-        return msgspec.convert(record, decoder.type) if isinstance(record, dict) else None
+        fields = decoder.type.__struct_encode_fields__
+        return decoder.type(*map(record.get, fields)) if isinstance(record, dict) else None
 
 
 def _from_csv(head: bytes, lines: Sequence[bytes], columns: Sequence[str]) -> Decoded:

@@ -12,6 +12,7 @@ import msgspec
 from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
 from stream_anomaly.engine.announcer import digest
+from stream_anomaly.errors import InputError
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live import outbox
@@ -52,7 +53,11 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
 
 
 def _state(path: Path) -> Iterator[Finding]:
-    if not read_folder(path).step:
+    try:
+        step = read_folder(path).step
+    except InputError:  # a running service may have taken a checkpoint between our looks at the two files
+        step = read_folder(path).step
+    if not step:
         yield Finding("ok", f"state: none in {path} yet")
         return
     yield Finding("ok", f"state: {path} is sound")

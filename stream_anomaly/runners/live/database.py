@@ -33,7 +33,10 @@ def create(path: Path, schema: str) -> None:
 
 def look_into(path: Path) -> sqlite3.Connection:
     """A connection that can't write, to a file that is sound and of this format."""
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+    at_rest = not path.with_name(
+        f"{path.name}-wal"
+    ).exists()  # then `immutable` keeps SQLite from adding files
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}", uri=True)
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:

@@ -42,6 +42,7 @@ class Intake:
         self._set_aside = set_aside
         self._shaper: Shaper | None = None
         self._head: bytes | None = None
+        self.proven = False  # the config has made rows of this source, so from now on no message is an error
         self.absent: list[str] = []  # in words, the columns that the first messages lacked
 
     def __call__(self, messages: Messages, skipped: Skipped) -> tuple[pa.RecordBatch | None, Ints]:
@@ -81,7 +82,7 @@ class Intake:
                 sample = pa.table({})
             shaper = Shaper(replace(self._request, time=self._time(sample, messages)), sample, lenient=True)
         except InputError as error:
-            if sample is not None and len(sample) >= _TELLING:
+            if sample is not None and len(sample) >= _TELLING and not self.proven:
                 raise
             self._reject(AMBIGUOUS, messages, everything, skipped, str(error))
             return None
@@ -90,12 +91,12 @@ class Intake:
         self.absent = [
             f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
         ]
-        if shaper.time in absent and len(sample) >= _TELLING and self._shaper is None:
+        if shaper.time in absent and len(sample) >= _TELLING and not self.proven:
             raise InputError(self.absent[absent.index(shaper.time)])
         for words in self.absent:
             log.warning("%s", words)
         if self._request.time is None:
-            log.info("time comes from %s; `time` in the config can name another field", shaper.time)
+            log.info("taking the time from the field %r; `time` in the config can name another", shaper.time)
         shaper.start_source(commas_likely=b";" in (messages.head or b"").split(b"\n")[0])
         return shaper
 
@@ -121,7 +122,7 @@ class Intake:
         try:
             rows = shaper(raw, skipped, lambda row: messages.origin(int(indices[row])))
         except InputError as error:
-            if retries() > _MOST_RETRIES:
+            if retries() > _MOST_RETRIES and not self.proven:
                 raise
             if len(raw) == 1:
                 self._reject(AMBIGUOUS, messages, indices, skipped, str(error))
@@ -131,6 +132,7 @@ class Intake:
         self._set_aside(UNREADABLE_TIME, messages, indices[shaper.dropped].tolist())
         if skipped.counts.get(UNREADABLE_VALUE) != unreadable:
             self._set_aside(UNREADABLE_VALUE, messages, self._without_value(raw, rows).tolist())
+        self.proven |= len(rows) > 0
         return [rows]
 
     def _without_value(self, raw: pa.RecordBatch, rows: pa.RecordBatch) -> Ints:

@@ -104,7 +104,7 @@ class Keeper:
         folder, state = self._folder, self._folder.arrays
         folder.arrays = {}
         written = state["config"].tobytes().decode() if "config" in state else None
-        changed = written != self._written
+        changed = self.config_changed = written != self._written
         unfinished = written is not None and (
             folder.step > folder.checkpoint_step or len(state["waiting"]) > 0
         )

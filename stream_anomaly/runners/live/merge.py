@@ -5,6 +5,8 @@ import pyarrow as pa
 
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
 
+_MOST_RUNS = 100
+
 
 class Merge:
     def __init__(self) -> None:
@@ -16,6 +18,8 @@ class Merge:
     def add(self, rows: pa.RecordBatch | None) -> None:
         if rows is not None and len(rows):
             self._runs.append(_in_order(rows))
+        if len(self._runs) > _MOST_RUNS:  # as when each batch leaves a row from a fast clock behind
+            self._runs = [_in_order(pa.concat_batches(self._runs))]
 
     def take(self, until: int) -> pa.RecordBatch | None:
         """The rows up to this time. Those with equal times keep their order of arrival."""

@@ -43,6 +43,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
     with closing(StateFolder(path, stopping)) as folder:
         delivery = Delivery(config, sinks, folder.ledger)
         keeper = Keeper(content, config, folder, delivery)
+        intake.proven = keeper.stream.marks.fed is not None and not keeper.config_changed
         service = Service(source, intake, keeper, folder, delivery)
         for name, backlog in outbox.backlogs(folder.ledger).items():
             if backlog.waiting and name not in [sink.name for sink in sinks]:
@@ -78,6 +79,8 @@ class Service:
         self._turned = self._counted = self._reminded = time.monotonic()
         self._reported: dict[str, int] = {}
         self._count()
+        for name, series in self._series.items():
+            log.info("monitor %s %s", name, f"goes on with {series:,} series" if series else "starts afresh")
 
     def turn(self, reader: Reader) -> None:
         self._turned, before = time.monotonic(), self._progress

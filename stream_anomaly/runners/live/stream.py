@@ -160,15 +160,13 @@ class Stream:
             return []
         alerts, start, times = [], 0, to_numpy(rows["time"])
         for place, before, after in self._unobserved(times):
-            alerts += self.engine.feed(rows.slice(start, place - start), until=before) + self.engine.skip(
-                after
-            )
+            alerts += self.engine.feed(rows.slice(start, place - start), until=before)
+            alerts += self.engine.skip(after)
             start = place
-        gaps = np.diff(
-            times[-1000:], prepend=times[0] if marks.fed is None or len(times) > 1000 else marks.fed
-        )
+        last = int(times[0]) if marks.fed is None else marks.fed
+        gaps = np.diff(times, prepend=last)[-1000:]
         marks.pace = int(np.median(gaps[gaps > 0])) if gaps.max() > 0 else marks.pace
-        marks.fed = max(int(times[-1]), -_END if marks.fed is None else marks.fed)
+        marks.fed = max(int(times[-1]), last)
         return alerts + self.engine.feed(rows.slice(start))
 
     def _unobserved(self, times: Ints) -> list[tuple[int, int, int]]:
