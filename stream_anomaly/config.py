@@ -106,6 +106,14 @@ class MonitorConfig(Settings):
         return self
 
 
+class SparkConfig(Settings):
+    shards: int = Field(16, ge=1, le=10_000)
+    skew: Duration | None = None  # allowed between partitions; None: the config's `grace`
+    trigger: Duration = Field(5 * SECOND, ge=SECOND // 10)
+    checkpoint: str | None = None  # Spark's own; None: in the state folder
+    options: dict[str, str | bool] = Field(default_factory=dict, repr=False)  # the session's or the source's
+
+
 class Config(Settings):
     source: dict[str, Any] | None = None
     time: str | None = None
@@ -121,6 +129,7 @@ class Config(Settings):
     metrics: str | None = None  # where `run` listens
     monitors: tuple[MonitorConfig, ...] = Field(default_factory=lambda: (MonitorConfig(),), min_length=1)
     sinks: tuple[dict[str, Any], ...] = ()
+    spark: SparkConfig = Field(default_factory=SparkConfig)
 
     @property
     def filters(self) -> tuple[str, ...]:

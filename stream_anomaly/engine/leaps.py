@@ -31,6 +31,10 @@ class LeapGate:
         """The latest time that is believed."""
         return int(self._marks[_CLOCK]) if self._marks[_STARTED] else None
 
+    @property
+    def held(self) -> pa.RecordBatch | None:
+        return self._held
+
     def admit(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """The rows that are believed by now, earlier held ones first. Refuted ones are counted as skipped."""
         return self._decide(rows if self._held is None else _joined(self._held, rows), False)

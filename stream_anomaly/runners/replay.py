@@ -60,20 +60,29 @@ def replay(
 def _run(source: Input, engine: Engine, sort: bool, finish: bool, resume: Resume) -> Replayed:
     count, (alerts, clock) = 0, resume(engine)
     for rows in _believed(_after(clock, source.batches(sort), engine), LeapGate(engine.skipped)):
-        for part in _cut_at_long_gaps(rows):
-            first, last = to_numpy(part["time"])[[0, -1]].tolist()
-            # A gap that no series outlives lies between two histories. It is no outage.
-            if clock is not None and first - clock > engine.longest_expiry:
-                alerts += engine.skip(first)
-            alerts += engine.feed(part, until=last)
-            count, clock = count + len(part), last
+        raised, clock = feed_in_order(engine, rows, clock)
+        alerts += raised
+        count += len(rows)
     if finish:
         alerts += engine.finish()
-    return Replayed(alerts, engine, count, clock, list(_notes(source, engine)))
+    return Replayed(alerts, engine, count, clock, [*source.skipped.notes(), *notes_of(engine)])
 
 
-def _notes(source: Input, engine: Engine) -> Iterator[str]:
-    yield from source.skipped.notes() + engine.skipped.notes()
+def feed_in_order(engine: Engine, rows: pa.RecordBatch, clock: int | None) -> tuple[list[Alert], int | None]:
+    """Feeds sorted rows that follow on from the time `clock`. Returns the alerts, and the new clock."""
+    alerts = []
+    for part in _cut_at_long_gaps(rows):
+        first, last = to_numpy(part["time"])[[0, -1]].tolist()
+        # A gap that no series outlives lies between two histories. It is no outage.
+        if clock is not None and first - clock > engine.longest_expiry:
+            alerts += engine.skip(first)
+        alerts += engine.feed(part, until=last)
+        clock = last
+    return alerts, clock
+
+
+def notes_of(engine: Engine) -> Iterator[str]:
+    yield from engine.skipped.notes()
     for summary in engine.summaries():
         whose = f" of {summary.monitor}" if len(engine.config.monitors) > 1 else ""
         if not summary.points:
