@@ -1,5 +1,3 @@
-import sys
+from stream_anomaly.cli import console
 
-from stream_anomaly.cli import main
-
-sys.exit(main())
+console()

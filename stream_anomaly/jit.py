@@ -12,12 +12,12 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
-_OWN_IMPORT = re.compile(rb"^from stream_anomaly\.([\w.]+) import", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from stream_anomaly([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
 def kernel(function: Function) -> Function:
-    """A compiled function. Import what it uses from other files as `from stream_anomaly.x import y`."""
+    """A compiled function. Import what it uses from other files with `from stream_anomaly... import`."""
     # Numba checks only the kernel's own file for changes, but it names cache files after the function.
     function.__qualname__ += "_" + _fingerprint(Path(function.__code__.co_filename))
     try:
@@ -34,7 +34,11 @@ def inline(function: Function) -> Function:
 @cache
 def _fingerprint(path: Path) -> str:
     """A hash of the package's files that this one imports, directly or not."""
-    source = path.read_bytes()
-    imported = (_PACKAGE / f"{name.decode().replace('.', '/')}.py" for name in _OWN_IMPORT.findall(source))
+    modules = [
+        f"{module}{name}".strip(".").replace(".", "/")
+        for module, names in _OWN_IMPORT.findall(path.read_text(encoding="utf-8"))
+        for name in ("", *(f".{name}" for name in re.findall(r"\b[a-z]\w*", names)))
+    ]
+    imported = (_PACKAGE / f"{module}.py" for module in modules)
     parts = [file.read_bytes() + _fingerprint(file).encode() for file in imported if file.exists()]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:8]

@@ -1,5 +1,6 @@
 """The command line. Commands import the rest when they run, so that --help is quick."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -38,3 +39,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         note(f"error: {error}")
         return 1
     return 2
+
+
+def console() -> None:
+    """The process's entry. Imports make many lasting objects, which the collector needn't go over."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

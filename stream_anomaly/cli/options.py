@@ -36,7 +36,8 @@ Timezone = Annotated[
     str | None, _flag("--timezone", "ZONE", "For times without a zone, and for seasons. Default: UTC.")
 ]
 TimeFormat = Annotated[
-    str | None, _flag("--time-format", "FORMAT", "day-first, month-first or a strptime pattern.")
+    str | None,
+    _flag("--time-format", "FORMAT", "day-first, month-first, epoch, spreadsheet or a strptime pattern."),
 ]
 Decimal = Annotated[
     str | None, _flag("--decimal", "MARK", "The decimal mark, . or , where the file leaves it open.")

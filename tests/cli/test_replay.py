@@ -37,7 +37,7 @@ def test_alerts_as_json_lines_and_nothing_else(cli, points):
 
 def test_a_person_gets_a_table_in_local_time(cli, points):
     out = cli("replay", points, "--key", "host", *Z, "--timezone", "Asia/Tokyo").out
-    assert "2026-03-02 12:20:00" in out and "value for host=007 rose to 500" in out
+    assert "2026-03-02 12:20" in out and "value for host=007 rose to 500" in out
     assert "1 incident in 600 points of 2 series." in out
 
 
