@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -90,7 +89,7 @@ def _write_plot(found: "Scan", path: Path, kind: str | None) -> None:
     if len(found.runs) > 1:
         note(f"the plot shows {describe(run.labels, run.columns)}, which has the most outliers")
     with replacing(path) as scratch:
-        write_plot(SimpleNamespace(plot=lambda: run.result.plot(kind)), scratch)
+        write_plot(run.result, scratch, kind=kind)
 
 
 def _figures(found: "Scan", method: str) -> Iterator[str]:
