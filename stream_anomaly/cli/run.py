@@ -8,10 +8,15 @@ from typing import Annotated
 
 import typer
 
+from stream_anomaly.cli import options
 from stream_anomaly.cli.log import logging_to_terminal
 
 
-def run(config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)]) -> None:
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)],
+    engine: options.Engine = "local",
+    master: options.Master = None,
+) -> None:
     """Watch a Kafka topic or a growing file, and deliver alerts, until stopped."""
     stopping = threading.Event()
 
@@ -27,4 +32,9 @@ def run(config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_defau
 
     gc.set_threshold(100_000)  # each batch makes many small objects, and none of them a cycle
     with logging_to_terminal():
-        service.run(read_config(config), stopping)
+        if options.on_spark(engine, master):
+            from stream_anomaly.runners.spark import service as spark_service
+
+            spark_service.run(read_config(config), master, stopping)
+        else:
+            service.run(read_config(config), stopping)

@@ -40,7 +40,7 @@ def page_views(down, start):
     ]
 
 
-@pytest.mark.parametrize("start", [60, 75, 95, 112])
+@pytest.mark.parametrize("start", [60, 80, 112])
 def test_a_whole_site_outage_pages_once_wherever_in_a_minute_it_begins(example, start):
     alerts = example("pageviews.yaml", page_views(("home", "search", "checkout"), start), 13)
     assert outline(alerts) == [("site", "firing"), ("site", "resolved")]

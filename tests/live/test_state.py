@@ -126,7 +126,8 @@ def test_a_replay_warms_up_a_run(replay, tmp_path, source_starts):
     run = Simulation(tmp_path / "state", COUNTS)
     run.tick(events(NOON + source_starts, NOON), seconds=0)
     run.flow(20)
-    assert (run.alerts, run.skipped) == ([], {})
+    assert run.alerts == []
+    assert run.skipped == ({"already in the state": 997 * 5} if source_starts == -4000 else {})
     run.wait(25)
     assert outline(run.alerts) == [("counts", "firing")]
 

@@ -128,7 +128,9 @@ def test_a_partition_that_gives_nothing_of_what_it_has_is_trouble(monkeypatch):
 
 
 @both_clients
-def test_a_broker_that_is_away_is_trouble_not_silence(client):
+def test_a_broker_that_is_away_is_trouble_not_silence(client, monkeypatch):
+    for module in ("python", "confluent"):
+        monkeypatch.setattr(f"stream_anomaly_connectors.kafka.{module}.PATIENCE", 1)
     with Reading(Kafka.parse({"brokers": free_address(), "topic": "t", "client": client})) as reading:
         assert "refused" in until(lambda: reading.once().trouble).lower()
         assert reading.progress.checked is None

@@ -24,7 +24,8 @@ _PATIENCE = 30  # seconds in which no sink gets any further
 @contextmanager
 def handing_over(config: Config, state: Path | None, send: bool) -> Iterator["Handover"]:
     """Without `send`, the only sinks are the config's files. Standard output is the replay's own."""
-    sinks = wiring.make_sinks(config, only=wiring.SINKS.keys() - {"stdout"} if send else {"file"})
+    kinds = {str(sink.get("type")) for sink in config.sinks} - {"stdout"} if send else {"file"}
+    sinks = wiring.make_sinks(config, only=kinds)
     if send and not sinks:
         raise InputError("--send needs a --config with `sinks` to send to")
     stopping = threading.Event()

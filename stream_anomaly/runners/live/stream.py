@@ -130,8 +130,9 @@ class Stream:
     def _take_in(self, rows: pa.RecordBatch, lanes: Ints, now: int) -> None:
         marks, times = self.marks, to_numpy(rows["time"])
         sound = self._not_strays(times, now)
-        if marks.replayed is not None:
-            sound &= times > marks.replayed
+        if marks.replayed is not None and (known := sound & (times <= marks.replayed)).any():
+            self.engine.skipped.add("already in the state", int(known.sum()), as_text(int(times[known][0])))
+            sound &= ~known
         if not sound.all():
             rows, times, lanes = rows.take(to_arrow(np.flatnonzero(sound))), times[sound], lanes[sound]
         if len(times) and marks.unlinked:
