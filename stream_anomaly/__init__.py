@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from stream_anomaly.errors import InputError
 
 if TYPE_CHECKING:
-    from stream_anomaly import batch, online
+    from stream_anomaly import batch, online, spark
     from stream_anomaly.frames import Result, detect
     from stream_anomaly.stream import Stream
 
-__all__ = ["InputError", "Result", "Stream", "batch", "detect", "online"]
+__all__ = ["InputError", "Result", "Stream", "batch", "detect", "online", "spark"]
 _MODULES = {"Result": "frames", "detect": "frames", "Stream": "stream"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command line starts quickly."""
-    if name in ("batch", "online"):
+    if name in ("batch", "online", "spark"):
         return import_module(f"{__name__}.{name}")
     if name in _MODULES:
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,7 +1,7 @@
 """The flags that several commands share, and how they become a config."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -46,6 +46,20 @@ Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The sheet of a workbook 
 Report = Annotated[
     Path | None, _flag("--report", "PATH.html", "Write a page with the incidents and a chart of each series.")
 ]
+Engine = Annotated[Literal["local", "spark"], typer.Option(help="This process alone, or Apache Spark.")]
+Master = Annotated[
+    str | None, _flag("--master", "URL", "Spark's master. Default: all cores of this machine.")
+]
+
+
+def on_spark(engine: str, master: str | None) -> bool:
+    if engine == "spark":
+        from stream_anomaly.runners.spark.session import require_pyspark
+
+        require_pyspark()
+    elif master:
+        raise InputError("--master goes with --engine spark")
+    return engine == "spark"
 
 
 def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:

@@ -56,6 +56,8 @@ def replay(
         Path | None, typer.Option(metavar="DIR", help="Save what was learnt, to warm up a later `run`.")
     ] = None,
     send: Annotated[bool, typer.Option("--send", help="Deliver to the config's network sinks too.")] = False,
+    engine: options.Engine = "local",
+    master: options.Master = None,
 ) -> None:
     """Run files of points or events through a detector, and show the incidents."""
     from stream_anomaly.cli import outputs, summary
@@ -85,6 +87,8 @@ def replay(
     if not files:
         raise InputError("name the files to replay, or - for standard input")
     outputs.check_outputs([alerts, scores, report], [*files, config])
+    if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
+        raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
 
     open_scores = partial(outputs.table_writer, scores, score_schema(settings)) if scores else nullcontext
     for_a_person = outputs.STANDARD not in (alerts, scores, report)
@@ -96,11 +100,16 @@ def replay(
 
             stack.enter_context(logging_to_terminal())
             handover = stack.enter_context(handing_over(settings, state, send))
-        source = stack.enter_context(open_files(files, settings.request()))
-        summary.print_choices(None if settings.time else source.time, source.numbers)
-        with progress_bar(lambda: source.progress):
-            resume = handover.resume if handover else runner.afresh
-            replayed = runner.replay(source, settings, open_scores, not state, resume, watchers)
+        if on_spark:
+            from stream_anomaly.runners.spark.replay import replay as replay_on_spark
+
+            replayed = replay_on_spark(files, settings, master, summary.print_choices)
+        else:
+            source = stack.enter_context(open_files(files, settings.request()))
+            summary.print_choices(None if settings.time else source.time, source.numbers)
+            with progress_bar(lambda: source.progress):
+                resume = handover.resume if handover else runner.afresh
+                replayed = runner.replay(source, settings, open_scores, not state, resume, watchers)
         undelivered = handover.finish(replayed) if handover else []
     if alerts:
         with outputs.replacing(alerts) as scratch, scratch.open("wb") as file:

@@ -77,6 +77,7 @@ def _print_table(replayed: Replayed, incidents: list[Incident]) -> None:
     for incident, start in zip(incidents, starts, strict=True):
         facts = start.strftime(pattern), incident.lasted, incident.alert.severity
         stacked = facts[0], f"{facts[2]} {facts[1]}"
-        rows.append((*([stacked] if narrow else facts), sparks[incident.alert.id], incident.words))
+        around = [sparks[incident.alert.id]] if sparks else []
+        rows.append((*([stacked] if narrow else facts), *around, incident.words))
     headings = [f"started ({zone})", *["lasted", "severity"] * (not narrow)]
-    print_table((*headings, "around the start", "what happened"), rows)
+    print_table((*headings, *["around the start"] * bool(sparks), "what happened"), rows)

@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,9 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from stream_anomaly.errors import InputError
+from stream_anomaly.runners.live import outbox
+from stream_anomaly.runners.live.database import Database
+from stream_anomaly.runners.live.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,21 @@ def metric(name: str, about: str, figures: float | Mapping[str, float], label: s
     for key, figure in figures.items() if isinstance(figures, Mapping) else [("", figures)]:
         family.add_metric([key] if label else [], figure)
     return family
+
+
+def delivery_metrics(delivery: Delivery, ledger: Database) -> Iterator[Metric]:
+    couriers, now = {one.sink.name: one for one in delivery.couriers}, time.time()
+    backlogs = dict.fromkeys(couriers, outbox.Backlog(0, None, 0)) | outbox.backlogs(ledger)
+    delivered = {name: one.delivered for name, one in couriers.items()}
+    yield metric("delivered_total", "Alerts delivered.", delivered, "sink")
+    failures = {name: one.failures for name, one in couriers.items()}
+    yield metric("delivery_failures_total", "Failed tries.", failures, "sink")
+    waiting = {name: one.waiting for name, one in backlogs.items()}
+    yield metric("outbox_waiting", "Alerts not yet delivered.", waiting, "sink")
+    ages = {name: now - (one.since or now) for name, one in backlogs.items()}
+    yield metric("outbox_age_seconds", "How long the oldest of them has waited.", ages, "sink")
+    refused = {name: one.refused for name, one in backlogs.items()}
+    yield metric("outbox_refused", "Alerts that a sink refused.", refused, "sink")
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from stream_anomaly.runners.live.dead_letters import DeadLetters
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.keeper import Keeper
-from stream_anomaly.runners.live.metrics import metric, serving
+from stream_anomaly.runners.live.metrics import delivery_metrics, metric, serving
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.stream import Tick
 from stream_anomaly_connectors.sources.live import Progress, Reader, Source
@@ -111,12 +111,7 @@ class Service:
         )
 
     def metrics(self) -> Iterator[Metric]:
-        stream, keeper, progress, couriers = (
-            self._stream,
-            self._keeper,
-            self._progress,
-            self._delivery.couriers,
-        )
+        stream, keeper, progress = self._stream, self._keeper, self._progress
         yield metric("rows_total", "Messages or lines read.", self._messages)
         yield metric("skipped_rows_total", "Rows not used.", dict(stream.engine.skipped.counts), "cause")
         yield metric(
@@ -136,33 +131,7 @@ class Service:
         yield metric("incidents_open", "Incidents that are firing.", self._incidents, "monitor")
         yield metric("checkpoints_total", "Checkpoints written.", keeper.checkpoints)
         yield metric("checkpoint_seconds_total", "Time spent on them.", keeper.checkpoint_seconds)
-        yield metric(
-            "delivered_total", "Alerts delivered.", {one.sink.name: one.delivered for one in couriers}, "sink"
-        )
-        yield metric(
-            "delivery_failures_total",
-            "Failed tries.",
-            {one.sink.name: one.failures for one in couriers},
-            "sink",
-        )
-        backlogs = {one.sink.name: outbox.Backlog(0, None, 0) for one in couriers} | outbox.backlogs(
-            self._folder.ledger
-        )
-        now = time.time()
-        yield metric(
-            "outbox_waiting",
-            "Alerts not yet delivered.",
-            {name: one.waiting for name, one in backlogs.items()},
-            "sink",
-        )
-        ages = {name: now - (one.since or now) for name, one in backlogs.items()}
-        yield metric("outbox_age_seconds", "How long the oldest of them has waited.", ages, "sink")
-        yield metric(
-            "outbox_refused",
-            "Alerts that a sink refused.",
-            {name: one.refused for name, one in backlogs.items()},
-            "sink",
-        )
+        yield from delivery_metrics(self._delivery, self._folder.ledger)
 
     def _count(self) -> None:
         """Here, as the engine must not be looked into from the server's thread."""

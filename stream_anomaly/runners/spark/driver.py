@@ -1,0 +1,85 @@
+"""Takes each micro-batch's findings. Spark commits a batch only after its alerts are in the outbox."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client.core import Metric
+from pyspark.sql import DataFrame
+
+from stream_anomaly.durations import SECOND
+from stream_anomaly.points import Saved
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.runners.live.delivery import Delivery
+from stream_anomaly.runners.live.keeper import NO_TICKS
+from stream_anomaly.runners.live.metrics import delivery_metrics, metric
+from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.spark import query
+from stream_anomaly.runners.spark.follower import BEYOND_SKEW
+from stream_anomaly.runners.spark.job import Job
+from stream_anomaly.runners.spark.replay import Shards
+from stream_anomaly.runners.spark.shard import Report, add_up
+
+log = logging.getLogger(__name__)
+
+_REMIND_EVERY, _STALLED_AFTER = 60, 120  # seconds
+_ADVICE = {
+    BEYOND_SKEW: "; a longer `spark.skew` would wait for such rows",
+    "too many series": "; a shard holds 1 GiB at most",
+}
+
+
+class Driver:
+    def __init__(self, job: Job, setup: Saved, folder: StateFolder, delivery: Delivery) -> None:
+        self._job, self._setup, self._folder, self._delivery = job, setup, folder, delivery
+        self._skipped, self._reminded = Skipped(), dict[str, float]()
+        self._figures: list[Metric] = []
+        self._batches, self._reported = 0, math.inf
+        self.busy = threading.Lock()
+        folder.checkpoint(setup, folder.checkpoint_step)
+
+    def take(self, found: DataFrame, _: int) -> None:
+        with self.busy:
+            folder = self._folder
+            # This forgets delivered alerts. The first batch may be a repeat, so it must still find them.
+            if self._batches and folder.step > folder.checkpoint_step:
+                folder.checkpoint(self._setup, folder.step)
+            alerts, reports = query.collect(found)
+            if alerts:
+                folder.record(NO_TICKS, self._delivery.parcels(alerts))
+                self._delivery.wake()
+            self._batches += 1
+            if reports:
+                shards = Shards(self._job.config, reports)
+                self._warn(shards.skipped)
+                self._figures, self._reported = list(_figures(shards, reports)), time.monotonic()
+
+    def trouble(self) -> str | None:
+        stalled = time.monotonic() - self._reported > self._job.trigger / SECOND + _STALLED_AFTER
+        return self._folder.trouble or ("stalled" if stalled else None)
+
+    def metrics(self) -> Iterator[Metric]:
+        yield metric("batches_total", "Micro-batches judged.", self._batches)
+        yield metric("skipped_rows_total", "Rows not used.", dict(self._skipped.counts), "cause")
+        yield from self._figures
+        yield from delivery_metrics(self._delivery, self._folder.ledger)
+
+    def _warn(self, skipped: Skipped) -> None:
+        add_up(self._skipped, skipped)
+        for cause, example in skipped.examples.items():
+            if time.monotonic() > self._reminded.get(cause, 0):
+                self._reminded[cause] = time.monotonic() + _REMIND_EVERY
+                count, advice = self._skipped.counts[cause], _ADVICE.get(cause, "")
+                log.warning("so far: %d, %s; the latest: %s%s", count, cause, example, advice)
+
+
+def _figures(shards: Shards, reports: list[Report]) -> Iterator[Metric]:
+    series = {own.monitor: own.series for own in shards.summaries()}
+    yield metric("series", "Series being watched.", series, "monitor")
+    yield metric("shard_state_bytes", "The largest shard's state.", max(own.state_bytes for own in reports))
+    if (watermark := reports[0].watermark) is not None:
+        yield metric(
+            "watermark_seconds", "The event time before which buckets are closed.", watermark / SECOND
+        )

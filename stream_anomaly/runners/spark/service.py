@@ -1,0 +1,112 @@
+"""`run --engine spark`: Spark keeps the shards' state, and the driver the outbox."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+from pyspark.sql import SparkSession
+from pyspark.sql.streaming import DataStreamWriter
+
+from stream_anomaly.config import Config, SparkConfig
+from stream_anomaly.errors import InputError
+from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live.delivery import Delivery
+from stream_anomaly.runners.live.metrics import serving
+from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.spark import query
+from stream_anomaly.runners.spark.driver import Driver
+from stream_anomaly.runners.spark.job import Job, Layout, orphaning
+from stream_anomaly.runners.spark.session import reader_options, session
+from stream_anomaly.runners.spark.sources import Folder, Topic, for_spark
+
+log = logging.getLogger(__name__)
+
+_LAST_DELIVERIES = 3  # seconds for the sinks when stopping; what is left goes after the next start
+
+
+class Setup(msgspec.Struct):
+    """What the state was made with."""
+
+    layout: Layout
+    source: str
+    checkpoint: str | None
+    after_backlog: bool
+
+
+def run(content: Mapping[str, Any], master: str | None, stopping: threading.Event) -> None:
+    config = Config.parse(content)
+    settings, sinks = wiring.spark_settings(config), wiring.make_sinks(config)
+    source = for_spark(wiring.make_source(config), Job.of(config), reader_options(settings))
+    path, address = wiring.state_folder(config), wiring.metrics_address(config)
+    for note in source.job.notes():
+        log.warning("%s", note)
+    with closing(StateFolder(path, stopping, spark=True)) as folder:
+        earlier = _earlier_setup(folder, source, settings.checkpoint)
+        delivery = Delivery(config, sinks, folder.ledger)
+        delivery.start()
+        try:
+            with session(master, settings) as spark:
+                writer, driver = _plan(spark, settings, source, earlier, folder, delivery)
+                with serving(address, driver.metrics, driver.trouble):
+                    running = writer.start()
+                    log.info("reading %s on Spark in %d shards", source.name, settings.shards)
+                    while not (stopping.is_set() or running.awaitTermination(1)):
+                        delivery.check()
+                    with driver.busy:  # a batch that is under way ends first
+                        pass
+                    running.stop()
+        except OSError as error:
+            if not stopping.is_set():  # the signal may have reached Spark too
+                raise OSError(source.without_secrets(str(error))) from None
+        finally:
+            stopping.set()
+            delivery.finish(_LAST_DELIVERIES)
+    log.info("saved and stopped")
+
+
+def _plan(
+    spark: SparkSession,
+    settings: SparkConfig,
+    source: Topic | Folder,
+    earlier: Setup | None,
+    folder: StateFolder,
+    delivery: Delivery,
+) -> tuple[DataStreamWriter, Driver]:
+    local = spark.sparkContext.master.startswith("local")
+    if not (local or settings.checkpoint):
+        raise InputError("on a cluster, spark.checkpoint must name a folder that all machines share")
+    # The checkpoint fixes the number of tasks that hold the shards. Of Spark's usual 200, most would idle.
+    if (tasks := "spark.sql.shuffle.partitions") not in settings.options:
+        spark.conf.set(
+            tasks, min(settings.shards, spark.sparkContext.defaultParallelism) if local else settings.shards
+        )
+    frame, read = source.stream(spark)
+    after_backlog = earlier.after_backlog if earlier else source.has_backlog(spark)
+    job = replace(source.job, silence_counts=True, after_backlog=after_backlog)
+    setup = msgspec.json.encode(Setup(job.layout, source.name, settings.checkpoint, after_backlog))
+    driver = Driver(job, {"spark": np.frombuffer(setup, np.uint8)}, folder, delivery)
+    writer = query.findings(frame, job, read).writeStream.foreachBatch(driver.take)
+    writer = writer.option(
+        "checkpointLocation", settings.checkpoint or f"file://{folder.path.absolute()}/spark"
+    )
+    return writer.trigger(processingTime=f"{job.trigger // 1_000_000} milliseconds"), driver
+
+
+def _earlier_setup(folder: StateFolder, source: Topic | Folder, checkpoint: str | None) -> Setup | None:
+    if not folder.arrays:
+        return None
+    earlier = msgspec.json.decode(folder.arrays["spark"].tobytes(), type=Setup)
+    source.job.refuse_change(earlier.layout)
+    if earlier.checkpoint != checkpoint:
+        raise orphaning(f"spark.checkpoint has changed from {earlier.checkpoint or 'the state folder'}")
+    if earlier.source != source.name:
+        raise InputError(
+            f"Spark's checkpoint holds positions in {earlier.source}, not in {source.name}; "
+            "put it back, or start afresh with a new state folder and checkpoint"
+        )
+    return earlier

@@ -1,0 +1,259 @@
+"""What tasks and shards do, with plain Python in Spark's place."""
+
+import io
+import pickle
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from stream_anomaly.config import Config
+from stream_anomaly.errors import InputError
+from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.runners.spark import parcels, pieces
+from stream_anomaly.runners.spark.follower import follow
+from stream_anomaly.runners.spark.job import Job
+from stream_anomaly.runners.spark.shard import add_up, replay_shard
+from tests.helpers import at, events, merged, noise, series
+from tests.spark.cases import (
+    COUNTS,
+    HOSTS,
+    POINTS,
+    QUICK,
+    by_id,
+    config_of,
+    cut,
+    in_one_process,
+    points,
+    views,
+)
+
+SITE = {"name": "site", "every": "1m", "agg": "count", "detector": QUICK}
+
+
+def posted(job, parts):
+    """Each shard's parcels, the last task's first, as a shuffle keeps no order."""
+    shards = [[] for _ in range(job.shards)]
+    for task, part in enumerate(parts):
+        for piece in pieces.of_table(
+            job.config, None, task, pa.Table.from_pandas(part, preserve_index=False).to_batches()
+        ):
+            piece = piece._replace(lane=task, messages=len(part))
+            for own, parcel in zip(shards, parcels.post(job, piece), strict=True):
+                own.insert(0, parcels.decode(msgspec.msgpack.encode(parcel)))
+    return shards
+
+
+def backfill(parts, content):
+    job, alerts, skipped = Job.of(Config.parse(content)), [], Skipped()
+    for own in posted(job, parts):
+        found = list(replay_shard(job, sorted(own, key=lambda parcel: parcel.first)))
+        alerts += [alert for some, _ in found for alert in some]
+        add_up(skipped, found[-1][1].skipped)
+    return alerts, skipped.counts
+
+
+class Query:
+    def __init__(self, content, now=None, **changes):
+        self.blobs, self.alerts, self.skipped, self.now = {}, [], Skipped(), now or at(100_000)
+        self.configure(content, **changes)
+
+    def configure(self, content, **changes):
+        self.job = replace(Job.of(Config.parse(content)), **changes)
+
+    def batch(self, *parts, seconds=5):
+        self.now += pd.Timedelta(seconds=seconds)
+        self.reports = []
+        for shard, own in enumerate(posted(self.job, parts)):
+            self.blobs[shard], alerts, report = follow(self.job, self.blobs.get(shard), own, self.now.value)
+            self.alerts += alerts
+            self.reports.append(report)
+            add_up(self.skipped, report.skipped)
+        assert len({report.watermark for report in self.reports}) == 1
+
+    def run(self, frame, batches=9):
+        for part in cut(frame, batches):
+            self.batch(*cut(part, 2))
+        return self
+
+
+def awkward():
+    """Ties, strays at both ends, a gap of two months, and a series that is the only one at the very start."""
+    frame = views()
+    frame["time"] = frame.time.dt.floor("5s")
+    frame = frame[(frame.host == HOSTS[3]) | (frame.time >= at(1))]
+    frame["row"] = np.arange(len(frame))
+    frame.loc[frame.index[5000:-3000:3000], "value"] = 500
+    later = frame.assign(time=frame.time + pd.Timedelta(days=60))
+    strays = [frame[:3].assign(time=pd.Timestamp(year, tz="UTC")) for year in ("1990", "2090")]
+    return pd.concat([frame[:50], *strays, frame[50:], later], ignore_index=True)
+
+
+EACH = POINTS | {"keep": "row", "alert": {"each": True}}
+MUTED = COUNTS | {"name": "muted", "alert": {"muted_by": "site"}}
+BY_TWO = COUNTS | {"name": "by two", "key": ["half", "host"], "alert": {"muted_by": "halves"}}
+HALVES = COUNTS | {"name": "halves", "key": "half", "where": "host <> 'web-7'"}
+DERIVE = {"half": "host < 'web-4'"}
+CASES = {
+    "points": (points, config_of(POINTS)),
+    "buckets": (views, config_of(COUNTS)),
+    "more shards than keys": (views, config_of(COUNTS, shards=20)),
+    "auto": (views, config_of({**COUNTS, "detector": "auto"})),
+    "different keys and muters": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),
+    "awkward": (awkward, config_of(EACH, COUNTS, where="value > 97")),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_backfill_has_the_alerts_of_one_process(case):
+    make, content = CASES[case]
+    expected = in_one_process(frame := make(), content)
+    assert len(expected) > 8
+    assert by_id(backfill(cut(frame, 7), content)[0]) == by_id(expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_stream_has_the_alerts_of_one_process(case):
+    make, content = CASES[case]
+    query = Query(content).run(frame := make())
+    assert by_id(query.alerts) == by_id(in_one_process(frame, content))
+    assert "beyond the skew" not in query.skipped.counts
+
+
+def test_a_backfill_takes_rows_in_any_order_and_counts_each_stray_once():
+    frame, content = awkward(), config_of(COUNTS)
+    alerts, skipped = backfill(cut(frame.sample(frac=1, random_state=0), 5), content)
+    assert by_id(alerts) == by_id(in_one_process(frame, content))
+    assert skipped == {"time far from all others": 6}
+
+
+def test_a_shard_whose_first_row_comes_later_still_takes_its_first_bucket_as_whole():
+    early = events([30] * 40, host="web-0")
+    frame = merged(early, events([30] * 30 + [200] + [30] * 8, start=at(1), host="web-2"))
+    content = config_of(COUNTS, shards=20)
+    (expected, _) = in_one_process(frame, content)  # at the first point that can be judged
+    assert by_id(backfill([frame], content)[0])[expected.id] == expected
+
+
+def test_series_are_spread_evenly_and_by_a_hash_that_stays():
+    frame = pd.DataFrame({"time": at(0), "host": [f"web-{number}" for number in range(4000)], "value": 1.0})
+    query = Query(config_of(POINTS, skew="0s"))
+    query.batch(merged(*(frame.assign(time=at(minute)) for minute in range(7))))
+    assert [report.summaries[0].series for report in query.reports] == [1007, 981, 1040, 972]
+
+
+def test_a_shard_without_rows_reports_the_outage():
+    query = Query(config_of(COUNTS, shards=20)).run(views()[lambda frame: frame.host < "web-2"], 20)
+    (outage,) = [alert for alert in query.alerts if alert.value == 0]
+    assert (outage.labels, outage.time) == ({"host": "web-0"}, "2026-03-02T02:00:00Z")
+    assert max(report.summaries[0].series for report in query.reports) == 1
+
+
+@pytest.mark.parametrize("silence_counts", [True, False])
+def test_when_no_rows_come_at_all_time_runs_on_with_the_clock(silence_counts):
+    query = Query(config_of(COUNTS), silence_counts=silence_counts).run(
+        views()[lambda own: own.time < at(50)]
+    )
+    for _ in range(10):
+        query.batch(seconds=40)
+    assert sorted(alert.labels["host"] for alert in query.alerts) == HOSTS * silence_counts
+
+
+def test_a_pause_of_the_query_is_no_outage():
+    query = Query(config_of(COUNTS), silence_counts=True).run(views()[lambda own: own.time < at(50)])
+    query.batch(seconds=3600)
+    query.batch()
+    assert not query.alerts
+
+
+def lagging(frame, minutes):
+    """Batches of two partitions, the second of which is behind."""
+    arrival = frame.time + pd.to_timedelta(frame.index % 2 * minutes, unit="min")
+    batches = frame.groupby(arrival.dt.floor("10min"))
+    return [[part for _, part in batch.groupby(batch.index % 2)] for _, batch in batches]
+
+
+def test_within_the_skew_a_slow_partition_changes_nothing():
+    query = Query(content := config_of(COUNTS, EACH | {"keep": []}))
+    frame = views().drop_duplicates("time", ignore_index=True)
+    for parts in lagging(frame, 2.9):
+        query.batch(*parts)
+    assert by_id(query.alerts) == by_id(in_one_process(frame, content))
+    assert not query.skipped.counts
+
+
+def test_rows_beyond_the_skew_are_counted_once_each():
+    frame = views()
+    query = Query(config_of(COUNTS, SITE, shards=5)).run(frame[frame.time < at(100)])
+    query.batch(frame[frame.time.between(at(50), at(60))][:77])
+    assert query.skipped.counts["beyond the skew"] == 77
+    assert query.skipped.examples["beyond the skew"].startswith("2026-03-02T00:5")
+
+
+def test_in_a_backlog_time_waits_for_the_slowest_partition():
+    query = Query(content := config_of(COUNTS), full_batch=1000)
+    for parts in lagging(frame := views(), 30)[3:]:
+        query.batch(*parts)
+    assert not query.skipped.counts
+    assert {alert.id for alert in query.alerts} >= {
+        alert.id for alert in in_one_process(frame, content) if alert.time > "2026-03-02T02"
+    }
+
+
+@pytest.mark.parametrize("ahead", ["2h", "3000D"])
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_stray_future_time_does_not_move_the_watermark(ahead, alone):
+    frame, query = views(), Query(content := config_of(COUNTS))
+    strays = frame[-3:].assign(time=frame.time[-3:] + pd.Timedelta(ahead))
+    first, rest = cut(frame, 2)
+    for part in [first, strays] if alone else [pd.concat([first, strays])]:
+        query.batch(part)
+    query.run(rest)
+    assert by_id(query.alerts) == by_id(in_one_process(frame, content))
+    assert query.skipped.counts == ({"time far from all others": 3} if ahead == "3000D" else {})
+
+
+def test_an_old_backlog_pages_only_for_what_is_still_open_and_its_end_is_no_outage():
+    frame = views()
+    query = Query(config_of(COUNTS), now=at(5000), after_backlog=True, silence_counts=True)
+    query.batch(frame)
+    query.run(frame[frame.time < at(20)].assign(time=lambda own: own.time + (at(4990) - at(0))))
+    firing = [alert for alert in query.alerts if alert.status == "firing"]
+    assert [(alert.labels["host"], alert.value) for alert in firing] == [("web-0", 0)]
+
+
+def test_a_new_monitor_leaves_the_others_their_state_and_their_waiting_rows():
+    first, rest = cut(frame := views(), 2)
+    query = Query(content := config_of(COUNTS, skew="30m")).run(first)
+    query.configure(config_of(EACH | {"keep": "host"}, COUNTS, skew="3m"))
+    query.run(rest)
+    assert by_id(query.alerts) == by_id(in_one_process(frame, content))
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        (config_of(SITE, COUNTS, shards=2), "spark.shards is 2, but the state was made with 4"),
+        (config_of(SITE, COUNTS | {"alert": {"muted_by": "site"}}), "`muted_by` moves 'counts'"),
+    ],
+)
+def test_a_change_that_would_orphan_the_state_is_refused(changed, reason):
+    query = Query(config_of(SITE, COUNTS)).run(views()[:1000], 1)
+    query.configure(changed)
+    with pytest.raises(InputError, match=reason):
+        query.batch()
+
+
+def test_executors_get_no_secret_and_the_state_is_plain_arrays():
+    private = {
+        "source": {"type": "kafka", "sasl": {"password": "hunter2"}},
+        "sinks": [{"type": "webhook", "secret": "hunter2"}],
+        "spark": {"options": {"kafka.ssl.key.password": "hunter2"}},
+    }
+    query = Query(config_of(POINTS) | private).run(series(noise(100), host="a"), 2)
+    assert b"hunter2" not in pickle.dumps(query.job) + b"".join(query.blobs.values())
+    with np.load(io.BytesIO(query.blobs[0]), allow_pickle=False) as state:
+        assert not any(array.dtype.hasobject for array in state.values())
