@@ -6,44 +6,35 @@ from pydantic import Field
 
 from stream_anomaly.durations import DAY
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.forecasts import (
-    FORECASTS,
-    WINDOW,
-    compare,
-    follow,
-    forget_seasons,
-    predict,
-    settle,
-)
+from stream_anomaly.online.auto.forecasts import FORECASTS, follow, forecast, glance, settle
+from stream_anomaly.online.auto.news import NEWS, fit_news, learn_news, observe_news, records_band, score_news
 from stream_anomaly.online.auto.noise import NOISE, gauge, get_used, listen
 from stream_anomaly.online.auto.outage import OUTAGE, chance_score, closes, count, latch
 from stream_anomaly.online.auto.pace import PACE, tick
-from stream_anomaly.online.auto.records import Record, Records, blank, layout, records
-from stream_anomaly.online.auto.seasons import SEASONS, note, quietest, turn
+from stream_anomaly.online.auto.records import Record, Records, blank, bounded, layout, records
+from stream_anomaly.online.auto.seasons import SEASONS, note, quietest
 from stream_anomaly.online.auto.views import (
+    DOWN,
     JUMP,
+    ONSET,
     RUN,
     UNREST,
+    UP,
     VIEWS,
-    learn_tails,
+    learn_views,
     observe,
-    remember,
-    score_news,
-    score_tails,
+    score_views,
 )
 from stream_anomaly.online.detector import Detector
 from stream_anomaly.points import Points, State, Verdicts
 
 _WARM_UP = 60
-_SETTLING = 8  # first points, whose surprises say nothing about tails
 _CALM, _CALM_POINTS = 0.7, 5  # an incident ends as it does in the engine by default
-_ONSET = 3.0  # points of an incident that the tails learn, so that what keeps happening becomes routine
+_HUSH = 45  # points after an incident in which its aftermath is no news
 _FATIGUE_POINTS = 1000.0
-_FREE = 1.0
 _LONGEST_CLOSURE = 3 * DAY
-_LARGEST = 1e290  # leaves room for sums
 _HIGHEST_SCORE = 1e6
-_OUT, _SEASONAL_JUMP = 6, 7  # phrases that follow those of the views
+_NEW_VALUE, _NEW_LEVEL, _OUT, _SEASONAL_JUMP = range(4, 8)  # phrases that follow those of the views
 
 _MEMORY = layout(
     incident=int,  # its length in points; 0 if there is none
@@ -53,6 +44,7 @@ _MEMORY = layout(
     noise=NOISE,
     outage=OUTAGE,
     forecasts=FORECASTS,
+    news=NEWS,
     views=VIEWS,
     seasons=SEASONS,
 )
@@ -96,14 +88,14 @@ def _judge(memories: Records, limit: float, points: Points, out: Verdicts) -> No
     for run, series in enumerate(points.series):
         own = memories[series]
         for i in range(points.bounds[run], points.bounds[run + 1]):
-            value, time = min(max(points.values[i, 0], -_LARGEST), _LARGEST), points.time[i]
+            value, time = bounded(points.values[i, 0]), points.time[i]
             tick(own.pace, time, points.step[i])
             _measure(own, value, points.local[i])
             score, view = _score(own, value, time, limit)
             if own.pace.points >= _WARM_UP:
                 scores[i] = score
                 phrases[i], expected[i, 0], lower[i, 0], upper[i, 0] = _explain(
-                    own, value, score / limit, view, limit
+                    own, value, score, view, limit
                 )
             _track(own, score / limit)
             _learn(own, value, time, limit)
@@ -112,58 +104,75 @@ def _judge(memories: Records, limit: float, points: Points, out: Verdicts) -> No
 @kernel
 def _measure(own: Record, value: float, local: int) -> None:
     forecasts = own.forecasts
-    if turn(own.seasons, local, own.pace.step, closes(own.outage)):
-        forget_seasons(forecasts)
-    predict(forecasts, own.seasons, 0.0 if own.outage.negative else own.outage.mean)
-    compare(forecasts, value if own.pace.points else 0.0, own.seasons.cycles)
+    size = 0.0 if own.outage.negative else own.outage.mean
+    forecast(forecasts, own.seasons, own.pace, local, value, size, closes(own.outage))
+    if not own.pace.step and abs(forecasts.departure) < abs(forecasts.surprise):
+        forecasts.surprise = forecasts.departure  # a run of like events is no level to fall from
     gauge(own.noise, value, forecasts.near)
-    observe(own.views, value, own.pace.points, forecasts, own.noise)
+    observe(own.views, own.pace, forecasts, own.seasons, own.noise)
+    observe_news(own.news, own.pace.points, value, 0.0 if own.views.habitual else forecasts.departure)
 
 
 @kernel
 def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, int]:
     """The highest score, and its view."""
-    forecasts, scores = own.forecasts, own.views.scores
+    forecasts, views = own.forecasts, own.views
     zeros = chance_score(own.outage, value, quietest(own.seasons, forecasts.near), not own.noise.fractional)
     if own.pace.points < _WARM_UP:
         return 0.0, JUMP
-    score_tails(
-        own.views, forecasts, own.seasons, own.noise, max(own.incidents - _FREE - (own.incident > 0), 0.0)
-    )
-    score_news(own.views, own.pace, forecasts, own.seasons, own.noise)
-    view = JUMP
-    for other in range(len(scores)):
-        view = other if scores[other] > scores[view] else view
-    score = min(max(scores[view], zeros), _HIGHEST_SCORE)
+    score_views(views, own.pace, forecasts, own.noise, max(own.incidents - (own.incident > 0), 0.0))
+    score, strangest = 0.0, JUMP
+    for view, other in enumerate(views.scores):
+        if other > score:
+            score, strangest = other, view
+    if _wants_news(own):
+        score_news(own.news, views, own.pace.points, own.noise.unit)
+        for view, other in enumerate(own.news.scores):
+            if other > score:
+                score, strangest = other, _NEW_VALUE + view
+    score = min(max(score, zeros), _HIGHEST_SCORE)
     if latch(own.outage, value, time, score, limit, forecasts.near):
         return own.outage.score, _OUT
-    return score, JUMP if scores[JUMP] > limit else view  # the plainest reason that holds
+    return score, JUMP if views.scores[JUMP] > limit else strangest  # the plainest reason that holds
 
 
 @kernel
 def _explain(
-    own: Record, value: float, excess: float, view: int, limit: float
+    own: Record, value: float, score: float, view: int, limit: float
 ) -> tuple[int, float, float, float]:
     """The phrase, the expected value, and a band that the value leaves just when it is anomalous."""
-    forecasts, edges = own.forecasts, own.views.jump_edges
+    forecasts, edges, excess = own.forecasts, own.views.jump_edges, score / limit
     expected = forecasts.near
     if view == _OUT:
         expected = expected if expected > 0 else own.outage.expected
     elif excess > _CALM and view not in (JUMP, RUN, UNREST):
-        expected = value - forecasts.departure
-    lower, upper = expected - limit * edges[1], expected + limit * edges[0]
+        expected = (
+            forecasts.far
+            if (value < forecasts.far) == (forecasts.departure < 0)
+            else value - forecasts.departure
+        )
+    lower, upper = expected - limit * edges[DOWN], expected + limit * edges[UP]
+    if _wants_news(own):
+        low, high = records_band(own.news, own.views, own.noise.unit, expected, limit)
+        lower, upper = max(lower, low), min(upper, high)
     if view != UNREST and excess > 0 and (excess > 1) == (lower <= value <= upper):
         edge = expected + (value - expected) / excess
         lower, upper = (edge, upper) if value < expected else (lower, edge)
     if not own.outage.negative:
         expected, lower, upper = max(expected, 0.0), max(lower, 0.0), max(upper, 0.0)
-    seasonal = view == JUMP and forecasts.best and own.seasons.slots_a_day > 1
+    seasonal = view == JUMP and forecasts.best and own.pace.step and own.seasons.slots_a_day > 1
     return _SEASONAL_JUMP if seasonal else view, expected, lower, upper
 
 
 @inline
+def _wants_news(own: Record) -> bool:
+    """All is new on the first day."""
+    return bool(own.pace.age >= DAY and not _CALM_POINTS <= own.calm < _HUSH)
+
+
+@inline
 def _track(own: Record, excess: float) -> None:
-    own.calm = 0 if excess > _CALM else own.calm + 1
+    own.calm = 0 if excess > (_CALM if own.incident else 1) else own.calm + 1
     own.incidents += (excess > 1 and not own.incident) - own.incidents / _FATIGUE_POINTS
     if own.calm >= _CALM_POINTS:
         own.incident = 0
@@ -179,20 +188,20 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
         note(own.seasons, value, forecasts.surprise)
     if outage.length:
         return
-    waiting = 0 < own.incident <= pace.patience
-    wild = (
-        waiting and own.incident < pace.patience - WINDOW and max(scores[JUMP], scores[RUN]) > _CALM * limit
-    )
+    incident = own.incident if own.incident <= pace.patience else 0
+    wild = incident > 0 and max(scores[JUMP], scores[RUN]) > _CALM * limit
+    glance(forecasts, value)
     if not wild:
-        follow(forecasts, value, pace.memory, own.noise.floor, not waiting)
-    listen(own.noise, value, forecasts.surprise, pace, wild, waiting)
+        follow(forecasts, value, pace.memory, own.noise.floor, not incident)
+    if not own.views.habitual:
+        listen(own.noise, value, forecasts.surprise, pace, wild, incident > 0)
     if own.incident and own.incident % pace.patience == 0:
-        settle(forecasts, pace.patience, own.incident == pace.patience)
-        if scores[UNREST] > _CALM * limit:
-            get_used(own.noise)
-    if not waiting:
+        before = forecasts.near
+        own.views.lagging = settle(forecasts, pace.memory, own.incident == pace.patience)
+        get_used(own.noise, before, own.views.lagging, scores[UNREST] > _CALM * limit)
+    if not incident:
         count(outage, value, pace)
-    if pace.points >= _SETTLING and not (waiting and own.incident > _ONSET):
-        learn_tails(own.views, pace)
-    remember(own.views, pace.points)
+    if incident <= ONSET and learn_views(own.views, pace, forecasts, incident, bool(outage.negative)):
+        fit_news(own.news, own.views, pace)
+    learn_news(own.news, pace.points)
     pace.points += 1

@@ -8,19 +8,20 @@ import numpy as np
 
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.records import Record, layout
-from stream_anomaly.online.auto.seasons import LONG, SHORT, usual
+from stream_anomaly.online.auto.seasons import LONG, SHORT, turn, usual
 from stream_anomaly.online.sorted_window import median, rank, replace
 
 WINDOW = 15
+TRUSTED_CYCLES = 3  # the fewest whose median ignores an incident
 FLAT, DAILY, WEEKLY = range(3)
 
 _RECENT = 12  # points over which a recent error is averaged
 _CREDIBLE = 2.5  # times the best forecast's recent error
 _CREDIBLE_FAR = 1.5
-_TRUSTED_CYCLES = 3  # the fewest whose median ignores an incident
 _CLIP = 4  # times the usual error: the most that one point counts for
 _BASE = 0.2  # of the series' size: keeps a shift's share of a season that touches zero finite
-_HOMESICK = 12.0  # times the patience: how long a return to the old level is no news
+_DOUBT = 1.5
+_HOMESICK = 7  # times the memory: how long a return to the old level is no news
 
 _RIVAL = layout(
     points=int,
@@ -29,6 +30,8 @@ _RIVAL = layout(
     far=float,
     offset=float,  # of the series from the season, in the long run
     mean_shape=float,
+    latest=float,
+    latest_shape=float,
     home=float,  # the offset before the last lasting shift
     recent_error=float,
     error=float,
@@ -40,64 +43,93 @@ FORECASTS = layout(
     best=int,
     best_far=int,
     homesick=int,
+    held=int,  # whether the last point was kept from them
+    swing=float,  # of the short season, as a share of the level
     near=float,
     far=float,
     surprise=float,  # the point less the closest near forecast
     departure=float,  # the point less the closest far one
+    doubt=float,  # how wrong the forecasts may be while the seasons catch up with a new level
     drift=float,  # the last few points less the closest far one
     rivals=(_RIVAL, 3),
 )
 
 
 @kernel
-def predict(forecasts: Record, seasons: Record, size: float) -> None:
-    """`size` is the mean of a series that is never negative, whose seasons grow with its level; or 0."""
+def forecast(
+    forecasts: Record, seasons: Record, pace: Record, local: int, value: float, size: float, closes: bool
+) -> None:
+    """Predicts a point from earlier ones, then sets it against the predictions.
+
+    `size` is the mean of a series that is never negative, whose seasons grow with its level; or 0.
+    """
+    if turn(seasons, local, pace.step, closes):
+        forecasts.rivals[DAILY].points = forecasts.rivals[WEEKLY].points = 0
+    if pace.points == 0:
+        forecasts.rivals[FLAT].offset = forecasts.rivals[FLAT].ordered[0] = value
+    _predict(forecasts, seasons, size, pace.memory)
+    _compare(forecasts, value, seasons.cycles)
+
+
+@kernel
+def _predict(forecasts: Record, seasons: Record, size: float, memory: float) -> None:
     rivals = forecasts.rivals
     best = best_far = FLAT
     for number in range(3):
         rival = rivals[number]
         rival.shape = usual(seasons, SHORT if number == DAILY else LONG) if number else 0.0
-        if rival.points == 0 or np.isnan(rival.shape):
-            rival.near = rival.far = np.nan if number else 0.0
+        if number and (rival.points == 0 or np.isnan(rival.shape)):
+            rival.near = rival.far = np.nan
             continue
         share = (rival.shape + _BASE * size) / (rival.mean_shape + _BASE * size) if size else 1.0
-        rival.near = rival.shape + median(rival.ordered, min(rival.points, WINDOW))
+        rival.near = rival.shape + median(rival.ordered, min(max(rival.points, 1), WINDOW))
         rival.far = rival.shape + rival.offset * share
+        if number == DAILY:
+            forecasts.swing += (abs(share - 1) - forecasts.swing) / min(rival.points, 2 * memory)
         if 2 * rival.points > WINDOW:
             if rival.recent_error + rival.error < rivals[best].recent_error + rivals[best].error:
                 best = number
             if rival.far_error < rivals[best_far].far_error:
                 best_far = number
+    shift = min(abs(rivals[DAILY].offset), abs(rivals[WEEKLY].offset)) if forecasts.homesick else 0.0
+    forecasts.doubt = _DOUBT * forecasts.swing * shift
     forecasts.best, forecasts.near = best, rivals[best].near
     forecasts.best_far, forecasts.far = best_far, rivals[best_far].far
 
 
 @kernel
-def compare(forecasts: Record, value: float, cycles: int) -> None:
+def _compare(forecasts: Record, value: float, cycles: int) -> None:
     best, best_far = forecasts.rivals[forecasts.best], forecasts.rivals[forecasts.best_far]
     surprise, departure, drift = value - best.near, value - best_far.far, best_far.near - best_far.far
     for number in range(3):
         rival = forecasts.rivals[number]
         if np.isnan(rival.near):
             continue
-        untested = number == FLAT and cycles < _TRUSTED_CYCLES
-        if untested or rival.recent_error <= _CREDIBLE * best.recent_error:
+        untested = number == FLAT and cycles < TRUSTED_CYCLES
+        stale = number == FLAT and forecasts.held  # the season may yet sweep the series past it
+        if not stale and (untested or rival.recent_error <= _CREDIBLE * best.recent_error):
             surprise = _lesser(surprise, value - rival.near)
-        if untested or rival.far_error <= _CREDIBLE_FAR * best_far.far_error or (number and best_far.shape):
+        credible = rival.far_error <= _CREDIBLE_FAR * best_far.far_error or (
+            number > 0 and forecasts.best_far > 0
+        )
+        level = rival.shape + rival.offset  # a shift may as well be the same at all hours
+        if untested or credible:
             departure, drift = _lesser(departure, value - rival.far), _lesser(drift, rival.near - rival.far)
+            departure, drift = _lesser(departure, value - level), _lesser(drift, rival.near - level)
         if number == DAILY:  # being just as on earlier days is no drift, whatever the level did meanwhile
             drift = _lesser(drift, rival.near - rival.shape)
-        if forecasts.homesick and number in (forecasts.best, forecasts.best_far):
+        if forecasts.homesick and credible:  # anywhere between the old level and the new is no news
             home = rival.shape + rival.home
-            surprise, departure = _lesser(surprise, value - home), _lesser(departure, value - home)
-            drift = _lesser(drift, rival.near - home)
+            surprise = _lesser(_lesser(surprise, value - home), _outside(value - rival.far, value - level))
+            departure = _lesser(departure, _outside(value - rival.far, value - home))
+            drift = _lesser(drift, _outside(rival.near - rival.far, rival.near - home))
     forecasts.surprise, forecasts.departure, forecasts.drift = surprise, departure, drift
 
 
 @kernel
 def follow(forecasts: Record, value: float, memory: float, floor: float, slowly_too: bool) -> None:
     """Learns the near level, and perhaps the far one. An error under `floor` is none to speak of."""
-    forecasts.homesick = max(forecasts.homesick - 1, 0)
+    forecasts.homesick, forecasts.held = max(forecasts.homesick - 1, 0), False
     for number in range(3):
         rival = forecasts.rivals[number]
         points = rival.points
@@ -122,19 +154,28 @@ def follow(forecasts: Record, value: float, memory: float, floor: float, slowly_
 
 
 @kernel
-def settle(forecasts: Record, patience: int, first: bool) -> None:
-    """Takes the level of the last few points as the new normal."""
-    forecasts.homesick = int(_HOMESICK * patience)
+def glance(forecasts: Record, value: float) -> None:
+    """Keeps track of where the series is, even during an incident, in case it stays there."""
+    forecasts.held = True
+    for number in range(3):
+        rival = forecasts.rivals[number]
+        if not np.isnan(rival.shape):
+            rival.latest += (value - rival.latest) / min(rival.points + 1, _RECENT / 2)
+            rival.latest_shape += (rival.shape - rival.latest_shape) / min(rival.points + 1, _RECENT / 2)
+
+
+@kernel
+def settle(forecasts: Record, memory: float, first: bool) -> float:
+    """Takes the level of the last few points as the new normal, and returns it."""
+    forecasts.homesick = int(_HOMESICK * memory)
     for number in range(3):
         rival = forecasts.rivals[number]
         if not np.isnan(rival.near):
             rival.home = rival.far - rival.shape if first else rival.home
-            rival.offset, rival.mean_shape = rival.near - rival.shape, rival.shape
-
-
-@inline
-def forget_seasons(forecasts: Record) -> None:
-    forecasts.rivals[DAILY].points = forecasts.rivals[WEEKLY].points = 0
+            rival.offset, rival.mean_shape = rival.latest - rival.latest_shape, rival.latest_shape
+            for i in range(WINDOW):
+                rival.recent[i] = rival.ordered[i] = rival.offset
+    return float(forecasts.rivals[FLAT].latest)
 
 
 @inline
@@ -148,3 +189,9 @@ def slide(recent: Record, ordered: Record, count: int, value: float) -> None:
 @inline
 def _lesser(one: float, other: float) -> float:
     return other if abs(other) < abs(one) else one
+
+
+@inline
+def _outside(one: float, other: float) -> float:
+    """The same, but 0 for a value that lies between the two forecasts."""
+    return _lesser(one, other) if (one < 0) == (other < 0) else 0.0

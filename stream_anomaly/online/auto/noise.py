@@ -9,7 +9,7 @@ _BRIEF, _RECENT, _SPIKY = 24, 60, 4000  # points to average over
 _RECENT_SHARE = 0.4
 _CLIP = 4.0  # times the usual surprise: the most that one point counts for
 _SPIKE_CLIP = 300.0
-_SPIKE_SHARE = 0.25
+_SPIKE_SHARE = 0.1
 _WHOLE = 0.5  # the least noise of whole numbers
 _STUCK = 0.002  # of the level: the least noise of a series that mostly repeats its last value
 _ROUNDING, _SMALLEST = 1e-12, 1e-9
@@ -61,5 +61,7 @@ def listen(noise: Record, value: float, surprise: float, pace: Record, wild: boo
 
 
 @inline
-def get_used(noise: Record) -> None:
-    noise.lasting = noise.recent = noise.brief
+def get_used(noise: Record, old_level: float, new_level: float, restless: bool) -> None:
+    """Takes the noise of a lasting incident as usual. Noise may well have grown with the level."""
+    growth = min(max(new_level / old_level, 1.0), _CLIP) if old_level > 0 else 1.0
+    noise.lasting = noise.recent = noise.brief = noise.brief if restless else noise.lasting * growth

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from stream_anomaly.durations import DAY, HOUR, MINUTE, SECOND
-from stream_anomaly.jit import kernel
+from stream_anomaly.durations import HOUR, MINUTE, SECOND
+from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.records import Record, layout
 
 _MEMORY_HOURS = 18.0
-_PATIENCE_HOURS = 4.0
+_PATIENCE_HOURS = 6.0
 _FEWEST_POINTS = 24
-_BLOCK = 64.0
+_BLOCK = 64
+_YOUTH = 300.0  # points
 _REVIEW = 32  # points between looks at the pace of irregular events
 
 PACE = layout(
@@ -35,10 +36,17 @@ def tick(pace: Record, time: int, step: int) -> None:
     gap = step or max(pace.age // max(pace.points, 1), SECOND)
     pace.memory = max(_MEMORY_HOURS * HOUR / gap, _FEWEST_POINTS)
     pace.patience = max(int(_PATIENCE_HOURS * HOUR / gap), _FEWEST_POINTS)
-    pace.block = int(_BLOCK * max(MINUTE / max(gap, SECOND), 1.0))
     pace.slowness = np.log(min(max(gap, MINUTE), HOUR) / MINUTE) / np.log(HOUR / MINUTE)
+    pace.block = int(_BLOCK * max(MINUTE / max(gap, SECOND), 1.0))
 
 
-@kernel
-def has_seen_a_day(pace: Record) -> bool:
-    return bool(pace.age >= DAY)
+@inline
+def between(pair: tuple[float, float], pace: Record) -> float:
+    """A constant that is given for a point a minute and for a point an hour, at this series' pace."""
+    return float(pair[0] * (pair[1] / pair[0]) ** pace.slowness)
+
+
+@inline
+def caution(pace: Record) -> float:
+    """How much wider edges are while few points have been seen."""
+    return float(np.exp(min(_YOUTH / pace.points, 2.0)))

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_anomaly.jit import inline
 from stream_anomaly.points import State
 
 Record = Any
 Records = NDArray[Any]
+
+_LARGEST = 1e290
 
 
 def layout(**fields: Any) -> np.dtype[Any]:
@@ -22,3 +25,9 @@ def blank(series: int, memory: np.dtype[Any]) -> State:
 
 def records(state: State, memory: np.dtype[Any]) -> Records:
     return state["memory"].reshape(-1).view(memory)
+
+
+@inline
+def bounded(value: float) -> float:
+    """Leaves room for sums, so that no infinity gets into a memory."""
+    return min(max(value, -_LARGEST), _LARGEST)

@@ -18,6 +18,7 @@ _SHORT_CYCLES, _LONG_CYCLES = 7, 3
 _MEAN, _PEAKS = 0, 1  # a slot holds its mean value, then its largest surprise upwards and downwards
 _BEFORE, _NOW, _AFTER = range(3)
 _SATURDAY, _SUNDAY = 5, 6
+_SLOPE = 0.1
 _CORNER = 0.15
 
 SEASONS = layout(
@@ -98,11 +99,14 @@ def _enter(seasons: Record, slot: int, closes: bool) -> None:
     # A slot's mean says little about a point on a corner of the curve, such as the edge of a nightly job.
     corner = 0.0
     for season in range(2):
-        bend = (
-            seasons.usual[season, _BEFORE] - 2 * seasons.usual[season, _NOW] + seasons.usual[season, _AFTER]
+        before, now, after = (
+            seasons.usual[season, _BEFORE],
+            seasons.usual[season, _NOW],
+            seasons.usual[season, _AFTER],
         )
-        if abs(bend) > corner and seasons.slots_a_day >= 24:
-            corner = abs(bend)
+        bend = abs(before - 2 * now + after) + _SLOPE * abs(after - before)
+        if bend > corner and seasons.slots_a_day >= 24:
+            corner = bend
     for side in range(2):
         seasons.routine[side] = max(
             _routine(seasons, _PEAKS + side), corner if seasons.fine else _CORNER * corner

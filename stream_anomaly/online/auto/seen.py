@@ -8,7 +8,13 @@ from stream_anomaly.online.auto.records import Record, layout
 _INTERVALS = 24
 _GENERATION = 16_384  # points; a value is remembered for one to two generations
 
-_COVER = layout(count=int, low=(float, _INTERVALS + 1), high=(float, _INTERVALS + 1))
+_NEAR = 0.02
+_REACH = 0.8
+_AGEING = 0.8
+_WITHIN = 3.0
+_MATURE = 2000
+
+_COVER = layout(count=int, points=int, mean=float, low=(float, _INTERVALS + 1), high=(float, _INTERVALS + 1))
 SEEN = layout(points=int, covers=(_COVER, 2))  # both learn, and they are emptied in turn
 
 
@@ -19,6 +25,27 @@ def distance(seen: Record, value: float) -> float:
     for i in range(cover.count):
         nearest = min(nearest, max(cover.low[i] - value, value - cover.high[i], 0.0))
     return nearest
+
+
+@kernel
+def leeway(seen: Record, value: float, gap: float) -> float:
+    """The yardstick for a value's `gap`: about the range seen, at the ends of a series of middling age.
+
+    It is less near the mean, where values lie dense; more between earlier values than beyond them all;
+    and more while few have been seen.
+    """
+    cover, width = _older(seen), extent(seen)
+    if width == 0:
+        return 0.0
+    reach = max(abs(value - cover.mean) - gap, 0.0) / width + _NEAR
+    within = _WITHIN if cover.low[0] < value < cover.high[cover.count - 1] else 1.0
+    return float(width * within * reach**_REACH * (_MATURE / min(seen.points, _GENERATION)) ** _AGEING)
+
+
+@inline
+def ends(seen: Record) -> tuple[float, float]:
+    cover = _older(seen)
+    return cover.low[0], cover.high[cover.count - 1]
 
 
 @inline
@@ -33,7 +60,8 @@ def see(seen: Record, value: float) -> None:
         _cover(seen.covers[number], value)
     seen.points += 1
     if seen.points % _GENERATION == 0:
-        seen.covers[seen.points // _GENERATION % 2].count = 0
+        emptied = seen.covers[seen.points // _GENERATION % 2]
+        emptied.count = emptied.points = 0
 
 
 @inline
@@ -43,6 +71,8 @@ def _older(seen: Record) -> Record:
 
 @inline
 def _cover(cover: Record, value: float) -> None:
+    cover.points += 1
+    cover.mean += (value - cover.mean) / cover.points
     low, high, at = cover.low, cover.high, 0
     while at < cover.count and high[at] < value:
         at += 1

@@ -8,7 +8,9 @@ from stream_anomaly.online.auto.records import Record, layout
 
 _BLOCKS = 192
 _HIGHEST = 1e4
-_HEAVIEST = 1.9
+_HIGH = 0.9
+_RARE = 0.97
+_HEAVIEST = 2.1
 
 TAIL = layout(
     blocks=int,
@@ -34,8 +36,8 @@ def close_block(tail: Record, least: float) -> None:
     tail.blocks, tail.peak = tail.blocks + 1, 0.0
     last = min(tail.blocks, _BLOCKS) - 1
     tail.typical = max(tail.ordered[last // 2], 0.75 * least)
-    tail.high = max(tail.ordered[int(0.9 * last + 0.5)], least)
-    tail.rare = tail.ordered[int(0.97 * last)]
+    tail.high = max(tail.ordered[int(_HIGH * last + 0.5)], least)
+    tail.rare = tail.ordered[int(_RARE * last)]
     tail.top = max(tail.ordered[last], least)
 
 
