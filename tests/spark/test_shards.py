@@ -257,3 +257,15 @@ def test_executors_get_no_secret_and_the_state_is_plain_arrays():
     assert b"hunter2" not in pickle.dumps(query.job) + b"".join(query.blobs.values())
     with np.load(io.BytesIO(query.blobs[0]), allow_pickle=False) as state:
         assert not any(array.dtype.hasobject for array in state.values())
+
+
+def test_unusable_input_stops_a_stream_only_while_nothing_has_been_of_use():
+    query, junk = Query(config_of(COUNTS, shards=1)), [b'{"other": 1}'] * 30
+    stamps = pa.array([0] * 30, pa.timestamp("us", "UTC"))
+    batch = pa.record_batch({"value": junk, "partition": [0] * 30, "offset": range(30), "timestamp": stamps})
+    (piece,) = pieces.of_messages(query.job.config, 0, [batch])
+    with pytest.raises(InputError, match="no field 'time'"):
+        follow(query.job, None, parcels.post(query.job, piece), query.now.value)
+    query.batch(views()[:1000])
+    _, _, report = follow(query.job, query.blobs[0], parcels.post(query.job, piece), query.now.value)
+    assert report.skipped.counts == {"unusable input": 30}
