@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
@@ -27,6 +27,15 @@ class Silence(Settings):
     start: datetime
     end: datetime
     labels: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("start", "end", mode="before")
+    @classmethod
+    def _a_date(cls, given: Any) -> Any:
+        """pydantic would take a number, such as YAML makes of 22:00, for seconds since 1970."""
+        try:
+            return given if isinstance(given, date) else datetime.fromisoformat(str(given))
+        except ValueError:
+            raise ValueError("write a date and a time, such as 2026-03-07T22:00") from None
 
     def span(self, zone: str) -> tuple[int, int]:
         return as_nanoseconds(self.start, zone), as_nanoseconds(self.end, zone)
@@ -202,12 +211,15 @@ class Config(Settings):
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently drop the first one."""
+    """Refuses a repeated key, where PyYAML would drop the first. Labels such as 007, and dates, stay text."""
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
+        for position, (key, value) in enumerate(node.value):
+            labels = value.value if key.value == "labels" and isinstance(value, yaml.MappingNode) else ()
+            for text in [text for _, text in labels] + [value] * value.tag.endswith(":timestamp"):
+                text.tag = "tag:yaml.org,2002:str"
             if key.value in names[:position]:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
@@ -239,6 +251,8 @@ def overlay(content: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str,
     """A config's content with options laid over it. Those that are a monitor's go to every monitor."""
     given = {name: option for name, option in options.items() if option is not None}
     top = {name: given.pop(name) for name in Config.model_fields if name in given}
+    if rules := {name: given.pop(name) for name in AlertRules.model_fields if name in given}:
+        given = _merge(given, {"alert": rules})
     merged = _merge(content, top)
     if given and isinstance(monitors := merged.get("monitors") or [{}], list):
         merged["monitors"] = [

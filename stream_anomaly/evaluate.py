@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -102,39 +103,45 @@ def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) 
     if not sum(map(len, frames)):
         raise InputError(f"no row has a label in {label!r}; it should be 1 for an anomaly and 0 otherwise")
     frame = pd.concat(frames).astype(dict.fromkeys(columns[:-1], str))
+    if len(odd := np.setdiff1d(frame[f"value:{label}"], (0, 1))):
+        raise InputError(
+            f"{label!r} holds {odd[0]:g}, and a label is 1 or 0; --derive can make such a column"
+        )
     if monitor.every:
         grid = Grid(monitor.every, config.timezone)
         frame["time"] = grid.starts(grid.buckets(frame["time"].to_numpy()))
-    return (frame[f"value:{label}"] != 0).astype(float).groupby([frame[name] for name in columns]).max()
+    return frame[f"value:{label}"].groupby([frame[name] for name in columns]).max()
 
 
 def _line_up(
     result: Result, labels: pd.Series, config: Config
-) -> Iterator[tuple[Ints, Floats, Flags, Flags]]:
-    """For each key: its times, their labels, whether any metric was anomalous, and whether one fired."""
+) -> Iterator[tuple[Ints, Floats, Flags, Floats]]:
+    """For each key: its times, their labels, whether any metric was anomalous, and for a point that began an
+    incident, how much later the alert came."""
     (monitor,) = config.monitors
     scores, alerts = result.scores, result.alerts.query("status == 'firing' and kind == 'anomaly'")
-    groups = [*(scores[heading(key)] for key in monitor.key), scores["time"].astype("int64")]
-    table = scores["anomaly"].groupby(groups).any().to_frame()
-    table["label"] = labels.reindex(table.index)
-    if monitor.every:  # a bucket without rows has no label of its own
-        table["label"] = table["label"].fillna(0)
-    fired = [(*own.values(), time.value) for own, time in zip(alerts["labels"], alerts["time"], strict=True)]
-    table["fired"] = table.index.isin(fired if monitor.key else [time for (time,) in fired])
-    by_key = [table.index.get_level_values(level) for level in range(len(monitor.key))] or np.zeros(
-        len(table)
+    keys = [scores[heading(key)] for key in monitor.key]
+    anomaly = scores["anomaly"].groupby([*keys, scores["time"].astype("int64")]).any()
+    keys = [alerts["labels"].map(itemgetter(key)).astype(str) for key in monitor.key]
+    waits = (
+        (alerts["time"] - alerts["started"])
+        .astype("int64")
+        .groupby([*keys, alerts["started"].astype("int64")])
+        .min()
     )
-    for _, own in table.groupby(by_key):
-        yield (
-            own.index.get_level_values(-1).to_numpy(),
-            *(own[name].to_numpy() for name in ("label", "anomaly", "fired")),
-        )
+    index = anomaly.index.union(labels.index)  # a labelled row without a value is still part of its incident
+    # A bucket without rows has no label of its own.
+    table = pd.DataFrame({"label": labels.reindex(index, fill_value=0 if monitor.every else np.nan)})
+    table["anomaly"], table["wait"] = anomaly.reindex(index, fill_value=False), waits.reindex(index)
+    by_key = [index.get_level_values(level) for level in range(len(monitor.key))]
+    for _, own in table.groupby(by_key or np.zeros(len(table))):
+        yield own.index.get_level_values(-1).to_numpy(), *(own[name].to_numpy() for name in table)
 
 
-def _tally(times: Ints, labels: Floats, anomaly: Flags, fired: Flags, warm_up: int) -> Tally:
+def _tally(times: Ints, labels: Floats, anomaly: Flags, waits: Floats, warm_up: int) -> Tally:
     counts = ~np.isnan(labels)
     counts[: min(warm_up, int(_MOST_WARM_UP * len(times)))] = False
-    alerts, marked = np.flatnonzero(fired & counts), np.flatnonzero(labels == 1)
+    alerts, marked = np.flatnonzero(~np.isnan(waits) & counts), np.flatnonzero(labels == 1)
     explained = np.zeros(len(alerts), np.bool_)
     tally = Tally(days=float(np.diff(times)[counts[1:]].sum()) / DAY)
     for run in np.split(marked, np.flatnonzero(np.diff(marked) > JOIN_GAP) + 1) if len(marked) else ():
@@ -143,12 +150,17 @@ def _tally(times: Ints, labels: Floats, anomaly: Flags, fired: Flags, warm_up: i
         if counts[run[0]]:
             tally += Tally(incidents=1)
         if counts[run[0]] and inside.any():
-            first = max(alerts[inside][0], run[0])
-            delays = {"delay_points": int(first - run[0]), "delay_time": int(times[first] - times[run[0]])}
-            tally += Tally(found=1, repeats=int(inside.sum()) - 1, **delays)
-    neither, false, missed, hit = np.bincount(
-        2 * (labels[counts] == 1) + anomaly[counts], minlength=4
-    ).tolist()
+            first = alerts[inside][0]
+            known = max(int(times[first]) + int(waits[first]), int(times[run[0]]))
+            points = int(np.searchsorted(times, known) - run[0])
+            tally += Tally(
+                found=1,
+                repeats=int(inside.sum()) - 1,
+                delay_points=points,
+                delay_time=known - int(times[run[0]]),
+            )
+    kinds = 2 * (labels[counts] == 1) + anomaly[counts]
+    neither, false, missed, hit = np.bincount(kinds, minlength=4).tolist()
     return tally + Tally(
         false_alerts=int((~explained).sum()),
         true_positives=hit,

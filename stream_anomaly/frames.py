@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
+from zoneinfo import available_timezones
 
 import msgspec
 import pandas as pd
@@ -32,17 +33,18 @@ class Result:
     alerts: pd.DataFrame
     notes: list[str]
     """What was skipped, and which series were too short to judge."""
-    _incidents: list[Incident] = field(default_factory=list)
+    _incidents: list[Incident]
+    _zoned: pd.DataFrame  # the scores, with a zone even where the caller's times had none
 
     def plot(self, top: int = 6, **labels: Any) -> Any:
         """A plotly figure of the `top` worst series; `labels`, such as `page="home"`, choose among them."""
-        return notebook.plot(self.scores, self._incidents, top, labels)
+        return notebook.plot(self._zoned, self._incidents, top, labels)
 
     def __repr__(self) -> str:
-        return f"Result({notebook.headline(self.scores, self._incidents)})"
+        return f"Result({notebook.headline(self._zoned, self._incidents)})"
 
     def _repr_html_(self) -> str:
-        return notebook.as_html(self.scores, self._incidents, self.notes)
+        return notebook.as_html(self._zoned, self._incidents, self.notes)
 
 
 def detect(table: Any, *, config: ConfigSource = None, **options: Any) -> Result:
@@ -54,18 +56,23 @@ def detect(table: Any, *, config: ConfigSource = None, **options: Any) -> Result
     if isinstance(table, pd.Series):
         table = table.to_frame("value" if table.name is None else table.name)
     table = as_table(table)
-    zone = _zone_of(table, options.get("time"))
-    settings = configure(config, options, _named(zone))
+    zone = zone_of(table, options.get("time"))
+    settings = configure(config, options, timezone=_named(zone))
     with open_table(table, settings.request()) as source:
         result = replay_to_frames(source, settings, zone if settings.timezone == _named(zone) else None)
+    if any(
+        own.name == source.time and pa.types.is_timestamp(own.type) and not own.type.tz
+        for own in table.schema
+    ):
+        result = replace(result, scores=_without_zone(result.scores), alerts=_without_zone(result.alerts))
     for note in result.notes:
         warnings.warn(note, stacklevel=2)
     return result
 
 
-def configure(config: ConfigSource, options: Mapping[str, Any], zone: str = "UTC") -> Config:
+def configure(config: ConfigSource, options: Mapping[str, Any], **defaults: Any) -> Config:
     content = {} if config is None else config if isinstance(config, Mapping) else read_config(Path(config))
-    return Config.parse({"timezone": zone, **overlay(content, options)})
+    return Config.parse(defaults | overlay(content, options))
 
 
 def replay_to_frames(source: Input, config: Config, zone: str | None = None) -> Result:
@@ -82,7 +89,7 @@ def replay_to_frames(source: Input, config: Config, zone: str | None = None) -> 
     scores = pa.concat_tables(tables).to_pandas()
     scores["time"] = scores["time"].dt.tz_convert(zone)
     incidents = incidents_of(replayed.alerts, replayed.engine.firing())
-    return Result(scores, _alert_frame(replayed.alerts, zone), replayed.notes, incidents)
+    return Result(scores, _alert_frame(replayed.alerts, zone), replayed.notes, incidents, scores)
 
 
 def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
@@ -94,14 +101,30 @@ def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(_FIGURES, float))
 
 
-def _zone_of(table: pa.Table, time: str | None) -> str:
+def _without_zone(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.assign(
+        **{
+            name: frame[name].dt.tz_localize(None)
+            for name in ("time", "started")
+            if name in frame and frame[name].dtype.kind == "M"
+        }
+    )
+
+
+def zone_of(table: pa.Table, time: str | None) -> str:
     """The zone of the table's times, so that seasons and results follow the caller's clock."""
     fields = [field for field in table.schema if field.name == time] or table.schema
     return next((field.type.tz for field in fields if getattr(field.type, "tz", None)), "UTC")
 
 
 def _named(zone: str) -> str:
-    """A fixed offset, such as +02:00, has a name in the zone database only if it is whole hours."""
+    """For a fixed offset, such as +05:30, the name of a zone that keeps it all year."""
     if zone[0] not in "+-":
         return zone
-    return f"Etc/GMT{-int(zone[:3]):+}" if zone.endswith(":00") else "UTC"
+    if zone.endswith(":00"):
+        return f"Etc/GMT{-int(zone[:3]):+}"
+    seasons = [pd.Timestamp(2026, month, 1, tz=zone) for month in (1, 7)]
+    for name in sorted(available_timezones()):
+        if all(time.tz_convert(name).utcoffset() == time.utcoffset() for time in seasons):
+            return name
+    return "UTC"

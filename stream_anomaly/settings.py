@@ -1,6 +1,7 @@
 """The base of everything that users configure: checked early, with errors in one plain line."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -42,10 +43,16 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, given: Any) -> Self:
-        try:
+        with plain_errors():
             return cls.model_validate(given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            place = ".".join(map(str, first["loc"]))
-            cause = first["msg"].removeprefix("Value error, ")
-            raise InputError(f"{place}: {cause}" if place else cause) from None
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        cause = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{place}: {cause}" if place else cause) from None

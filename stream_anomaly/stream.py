@@ -17,7 +17,7 @@ from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.leaps import LeapGate
 from stream_anomaly.engine.saving import into, within
 from stream_anomaly.errors import InputError
-from stream_anomaly.frames import ConfigSource, configure
+from stream_anomaly.frames import ConfigSource, configure, zone_of
 from stream_anomaly.rows.shaper import Shaper
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.rows.tables import as_table
@@ -40,6 +40,7 @@ class Stream:
         **options: Any,
     ) -> None:
         self._config = configure(config, options)
+        self._zone_given = "timezone" in self._config.model_fields_set
         if lacking := [monitor.name for monitor in self._config.monitors if monitor.lacks_values]:
             raise InputError(f"the monitor {lacking[0]!r} needs a `value`, or `every` to count rows")
         self._engine = Engine(self._config, on_scores and (lambda table: on_scores(table.to_pandas())))
@@ -53,19 +54,24 @@ class Stream:
 
     def feed(self, rows: Any) -> list[Alert]:
         """A DataFrame, an Arrow-compatible table or a list of dicts."""
-        if not len(rows):
+        if isinstance(rows, list):
+            if not all(isinstance(row, dict) for row in rows):
+                raise InputError("a list of rows must hold dicts")
+            rows = pd.DataFrame(rows, dtype=object)  # or one empty key would turn the others into floats
+        if not len(table := as_table(rows)):
             return []
-        reader = TableReader(
-            as_table(pd.json_normalize(rows) if isinstance(rows, list) else rows), "the batch"
-        )
+        reader = TableReader(table, "the batch")
         sample = reader.sample()
-        self._shaper = self._shaper or Shaper(self._config.request(), sample)
+        if self._shaper is None:
+            if not self._zone_given and (zone := zone_of(table, self._config.time)) not in ("UTC", "+00:00"):
+                raise InputError(f"the times are in {zone}; give Stream the `timezone` that seasons follow")
+            self._shaper = Shaper(self._config.request(), sample)
         parts = [self._shaper(chunk.rows, self.skipped) for chunk in reader.chunks(sample.schema.names)]
         return self._judge(self._gate.admit(pa.concat_batches(parts).sort_by("time")))
 
-    def advance(self, time: datetime) -> list[Alert]:
+    def advance(self, time: datetime | str) -> list[Alert]:
         """No earlier row is to come, so a silent stream closes its buckets and raises no_data."""
-        now = as_nanoseconds(time, self._config.timezone)
+        now = as_nanoseconds(pd.Timestamp(time), self._config.timezone)
         return self._engine.advance(now) + self._engine.expire(now)
 
     def finish(self) -> list[Alert]:

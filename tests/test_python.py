@@ -96,3 +96,55 @@ def test_a_damaged_save_is_an_error(tmp_path):
     (tmp_path / "state").write_text("nothing")
     with pytest.raises(sa.InputError, match="no state"):
         sa.Stream(value="value").restore(tmp_path / "state")
+
+
+def test_times_without_a_zone_come_back_without_one(frame):
+    frame["time"] = frame.time.dt.tz_localize(None)
+    result = sa.detect(frame, timezone="Asia/Tokyo", direction="up", **Z)
+    assert len(result.scores.merge(frame, on="time")) == 300 and result.alerts.time[0] == frame.time[200]
+    assert result.plot().data
+
+
+def test_days_follow_an_offset_of_half_an_hour():
+    frame = series(noise(24 * 40), "1h", pd.Timestamp("2026-03-02T00:00+05:30"))
+    assert sa.detect(frame[["time"]], every="1d", **Z).scores.value.tolist() == [24] * 40
+
+
+def test_a_stream_does_not_guess_its_zone(frame):
+    with pytest.raises(sa.InputError, match="timezone"):
+        sa.Stream(value="value").feed(frame.assign(time=frame.time.dt.tz_convert("Asia/Tokyo")))
+
+
+def test_an_empty_key_leaves_long_ids_whole():
+    scores = []
+    stream = sa.Stream(value="value", key="id", on_scores=scores.append)
+    stream.feed([{"time": at(n), "value": 1, "id": 2**53 + 1 if n else None} for n in range(9)])
+    assert set(scores[0].id) == {"", str(2**53 + 1)}
+
+
+def test_update_takes_columns_by_name_and_times_from_the_index():
+    table = pd.DataFrame({"a": noise(200), "b": noise(200, 5, seed=1)})
+    detector = sa.online.Mahalanobis()
+    detector.update(table)
+    assert (
+        not detector.update(table[["b", "a"]][:1]).anomaly[0]
+        and not detector.update({"b": 5, "a": 100}).anomaly
+    )
+    hourly = series(noise(200), "1h").set_index("time").value
+    assert np.isfinite(sa.online.SHESD().update(hourly).score[-1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: sa.online.RobustZ(window=1),
+        lambda: sa.online.RobustZ(windw=5),
+        lambda: sa.online.RobustZ().update("many"),
+        lambda: sa.online.Auto().update([1, 2], times=[1700000000, 1700000060]),
+        lambda: sa.online.River(params={"n_trees": 0}),
+        lambda: sa.Stream(value="value").feed([{}, "junk"]),
+    ],
+)
+def test_bad_calls_raise_input_error(call):
+    with pytest.raises(sa.InputError):
+        call()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_anomaly.errors import InputError
-from stream_anomaly.points import Flags, Floats
+from stream_anomaly.points import Flags, Floats, Ints
 
 _LARGEST = 1e150  # squares must stay finite
 _MOST_PAIRED = 100_000
@@ -118,3 +118,13 @@ def of_one_kind(cells: Sequence[Any]) -> list[Any]:
     if 2 * words < sum(cell is not None for cell in cells):
         return [None if isinstance(cell, str) else cell for cell in cells]
     return [None if cell is None else str(cell) for cell in cells]
+
+
+def evenly_spaced(values: Floats, times: Ints) -> tuple[Floats, Ints]:
+    """The values with gaps filled in, so that a season keeps its phase, and each one's place in that."""
+    gaps = np.diff(times)
+    steps = np.maximum(np.rint(gaps / max(np.median(gaps), 1)), 1) if len(gaps) else gaps
+    places = np.append(0, np.cumsum(steps if steps.sum() < 2 * len(times) else np.ones_like(steps))).astype(
+        np.int64
+    )
+    return np.interp(np.arange(places[-1] + 1), places, values), places

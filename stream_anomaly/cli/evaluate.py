@@ -61,6 +61,7 @@ def evaluate(
     timezone: options.Timezone = None,
     time_format: options.TimeFormat = None,
     decimal: options.Decimal = None,
+    sheet: options.Sheet = None,
     warm_up: Annotated[
         int,
         typer.Option(min=0, metavar="POINTS", help="Don't count each series' first points, up to 15% of it."),
@@ -85,6 +86,7 @@ def evaluate(
         timezone=timezone,
         time_format=time_format,
         decimal=decimal,
+        sheet=sheet,
     )
     tried = [other for own in chosen for other in (measure.sweep(own) if sweep else [own])]
     results = []

@@ -1,5 +1,6 @@
 """The flags that several commands share, and how they become a config."""
 
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -26,7 +27,7 @@ Every = Annotated[
 Agg = Annotated[
     str | None, _flag("--agg", "NAME", "count, sum, mean, min, max, median, gini, or a percentile like p95.")
 ]
-Where = Annotated[str | None, _flag("--where", "SQL", "Use only the rows for which this holds.")]
+Where = Annotated[list[str] | None, _flag("--where", "SQL", "Use only the rows for which this holds.")]
 Derive = Annotated[list[str] | None, _flag("--derive", "NAME=SQL", "Add a column.")]
 Keep = Annotated[list[str] | None, _flag("--keep", "COL", "A column to carry into alerts.")]
 Set = Annotated[
@@ -68,6 +69,8 @@ def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
         name, equals, value = text.partition("=")
         if not (name.strip() and equals):
             raise InputError(f"{flag} takes NAME=VALUE, not {text!r}")
+        if name.strip() in pairs:
+            raise InputError(f"{flag} gives {name.strip()!r} twice")
         pairs[name.strip()] = value.strip()
     return pairs
 
@@ -85,9 +88,12 @@ def parameters(texts: list[str] | None) -> dict[str, Any]:
     return {name: typed(text) for name, text in assignments("--set", texts).items()}
 
 
-def configure(path: Path | None, derive: list[str] | None, **options: Any) -> "Config":
+def configure(
+    path: Path | None, derive: list[str] | None, where: list[str] | None, **options: Any
+) -> "Config":
     from stream_anomaly.config import Config, overlay, read_config
 
+    options["where"] = where and reduce("({}) AND ({})".format, where)
     given = {name: option for name, option in options.items() if option not in ([], {})}
     return Config.parse(
         overlay(

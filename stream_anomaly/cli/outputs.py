@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,15 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.rows.cells import plain
 
 STANDARD = Path("-")
-_PARQUET = (".parquet", ".pq")
+_FORMS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".tsv": "tsv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+}
+_JSON = msgspec.json.Encoder(enc_hook=str)
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods")
 _FORMULA = r"^(\s*[=+\-@])"
 _HARMLESS = r"^\s*[+-][-\d\s.,:/()%\p{Sc}]*([eE][+-]?\d+)?$"  # -1,5 or +49 30 1234, with no name to call
@@ -56,44 +64,52 @@ def replacing(path: Path) -> Iterator[Path]:
             )
 
 
+def form_of(path: Path) -> str:
+    return _FORMS.get(Path(path.name.lower().removesuffix(".gz")).suffix, "csv")
+
+
+def write_lines(path: Path, records: Iterable[Any]) -> None:
+    with _writing(path) as file:
+        for record in records:
+            file.write(_JSON.encode(record) + b"\n")
+
+
 @contextmanager
 def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-    """Parquet where the name ends so, else CSV, with gzip for `.gz`."""
-    with replacing(path) as scratch:
-        if path.suffix.lower() in _PARQUET:
+    """Writes a table in parts, in the form that the name says."""
+    with _writing(path) as file:
+        if (form := form_of(path)) == "json":
+            yield lambda table: file.write(_JSON.encode_lines(table.to_pylist()))
+        elif form == "parquet":
             from pyarrow import parquet
 
-            with parquet.ParquetWriter(scratch, schema) as writer:
+            with parquet.ParquetWriter(file, schema) as writer:
                 yield writer.write_table
         else:
             from pyarrow import csv
 
-            compression = "gzip" if path.suffix.lower() == ".gz" else None
             heading = _for_spreadsheets(schema.empty_table()).schema
-            with pa.output_stream(scratch, compression) as file, csv.CSVWriter(file, heading) as writer:
+            options = csv.WriteOptions(delimiter="\t" if form == "tsv" else ",")
+            with csv.CSVWriter(file, heading, write_options=options) as writer:
                 yield lambda table: writer.write_table(_for_spreadsheets(table))
 
 
-def write_table(path: Path, table: pa.Table, semicolons: bool) -> None:
-    """A user's own table, as Parquet, JSON Lines, TSV or CSV by the name, with no needless quotes."""
+def write_csv(path: Path, table: pa.Table, separator: str, decimal: str) -> None:
+    """For a user's own table. pandas is slower than Arrow, but puts no quotes around cells that had none."""
     import pandas as pd
 
-    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]]
-    compression: Any = "gzip" if ".gz" in suffixes else None
-    if path.suffix.lower() in _PARQUET:
-        with table_writer(path, table.schema) as write:
-            return write(table)
-    with replacing(path) as scratch:
-        if {".jsonl", ".ndjson", ".json"} & set(suffixes):
-            with pa.output_stream(scratch, compression) as file:
-                file.write(msgspec.json.Encoder(enc_hook=str).encode_lines(table.to_pylist()))
-            return
-        frame = _for_spreadsheets(table).to_pandas(
-            types_mapper=lambda kind: None if kind == pa.float64() else pd.ArrowDtype(kind)
-        )
-        separator = "\t" if ".tsv" in suffixes else ";" if semicolons else ","
-        decimal = "," if semicolons else "."
-        frame.to_csv(scratch, sep=separator, decimal=decimal, index=False, compression=compression)
+    frame = _for_spreadsheets(table).to_pandas(
+        types_mapper=lambda kind: None if kind == pa.float64() else pd.ArrowDtype(kind)
+    )
+    with _writing(path) as file:
+        file.write(frame.to_csv(sep=separator, decimal=decimal, index=False).encode())
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[pa.NativeFile]:
+    compression = "gzip" if path.suffix.lower() == ".gz" else None
+    with replacing(path) as scratch, pa.output_stream(scratch, compression, buffer_size=1 << 16) as file:
+        yield file
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:

@@ -76,7 +76,8 @@ def replay(
         where=where,
         keep=keep,
         detector=({"type": detector} if detector else {}) | options.parameters(parameters),
-        alert=({"direction": direction} if direction else {}) | ({"each": True} if each else {}),
+        direction=direction,
+        each=each or None,
         timezone=timezone,
         time_format=time_format,
         decimal=decimal,
@@ -112,8 +113,7 @@ def replay(
                 replayed = runner.replay(source, settings, open_scores, not state, resume, watchers)
         undelivered = handover.finish(replayed) if handover else []
     if alerts:
-        with outputs.replacing(alerts) as scratch, scratch.open("wb") as file:
-            file.writelines(alert.to_json() + b"\n" for alert in replayed.alerts)
+        outputs.write_lines(alerts, replayed.alerts)
     if report:
         summary.save_report(replayed, summary.named(files), report)
     if for_a_person:

@@ -25,6 +25,10 @@ def scan(
     method: Annotated[str, typer.Option(metavar="NAME", help="Such as iqr, rosner, mcd, lof or gower_lof.")],
     value: options.Value = None,
     key: Annotated[list[str] | None, typer.Option(metavar="COL", help="Judge each group on its own.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COL", help="Orders the rows, for shesd and a rolling hampel.")
+    ] = None,
+    time_format: options.TimeFormat = None,
     derive: options.Derive = None,
     parameters: options.Set = None,
     sheet: options.Sheet = None,
@@ -45,11 +49,12 @@ def scan(
     from stream_anomaly.batch import find_method
     from stream_anomaly.cli import outputs
     from stream_anomaly.rows.request import Request
+    from stream_anomaly.runners import cleaning
     from stream_anomaly.runners import scan as runner
 
     chosen = find_method(method)
-    if treat and treat not in runner.TREATMENTS:
-        raise InputError(f"unknown treatment {treat!r}; {suggest(treat, runner.TREATMENTS)}")
+    if treat and treat not in cleaning.TREATMENTS:
+        raise InputError(f"unknown treatment {treat!r}; {suggest(treat, cleaning.TREATMENTS)}")
     if treat and not out:
         raise InputError("--treat needs --out, a name for the cleaned copy")
     if treat == "clip" and chosen.multivariate:
@@ -57,18 +62,29 @@ def scan(
             f"{chosen.name} judges whole rows, so it has no bounds to clip to; use drop or blank"
         )
     outputs.check_outputs([out, plot], [file])
+    if plot == outputs.STANDARD:
+        raise InputError("--plot needs a file's name")
+    form = outputs.form_of(out) if out else None
     request = Request(
+        time=time,
+        time_format=time_format,
         keys=tuple(key or ()),
         values=tuple(dict.fromkeys(value or ())),
         derive=options.assignments("--derive", derive),
         decimal=decimal,
         sheet=sheet,
     )
-    found = runner.scan(file, request, chosen, options.parameters(parameters))
+    found = runner.scan(file, request, chosen, options.parameters(parameters), form == "json")
 
-    if out:
-        table = found.cleaned(treat) if treat else found.marked()
-        outputs.write_table(out, table, found.reader.commas_likely)
+    if out and form == "json":
+        outputs.write_lines(out, cleaning.as_records(found, treat))
+    elif out and form == "parquet":
+        table = cleaning.with_numbers(found, cleaning.as_table(found, treat))
+        with outputs.table_writer(out, table.schema) as write:
+            write(table)
+    elif out:
+        separator = "\t" if form == "tsv" else ";" if found.reader.commas_likely else ","
+        outputs.write_csv(out, cleaning.as_table(found, treat), separator, cleaning.decimal_mark(found))
     if plot:
         _write_plot(found, plot, plot_kind)
     show = note if out == outputs.STANDARD else lambda line: print(printable(line))
@@ -95,10 +111,9 @@ def _write_plot(found: "Scan", path: Path, kind: str | None) -> None:
 def _figures(found: "Scan", method: str) -> Iterator[str]:
     from stream_anomaly.runners.scan import describe
 
-    for labels, columns, rows, result in sorted(found.runs, key=lambda run: -len(run.result.indices))[
-        :_MOST_ROWS
-    ]:
-        count, figures = len(result.indices), {"threshold": result.threshold, **result.figures}
+    for run in sorted(found.runs, key=lambda run: -len(run.result.indices))[:_MOST_ROWS]:
+        labels, columns, rows, _, result = run
+        count, figures = int(run.of_rows("outliers").sum()), {"threshold": result.threshold, **result.figures}
         outliers = f"{count:,} outlier{'s' * (count != 1)} in {len(rows):,} rows"
         yield f"{method} of {describe(labels, columns)}: {outliers}"
         yield "  " + "; ".join(

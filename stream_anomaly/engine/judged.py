@@ -24,7 +24,11 @@ class Judged(NamedTuple):
 def kept_cells(rows: pa.RecordBatch | None, names: tuple[str, ...], row: int) -> Cells | None:
     if rows is None or not names:
         return None
+    # Rows that waited over a change of config may lack a column.
+    columns = {
+        name: rows[f"keep:{name}"] for name in names if rows.schema.get_field_index(f"keep:{name}") >= 0
+    }
     cells: Cells = msgspec.to_builtins(
-        {name: rows[f"keep:{name}"][row].as_py() for name in names}, enc_hook=str
+        {name: own[row].as_py() for name, own in columns.items()}, enc_hook=str
     )
     return cells

@@ -8,7 +8,7 @@ import pyarrow as pa
 from stream_anomaly.durations import DAY, LONGEST
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Ints, State
-from stream_anomaly.rows.arrays import to_arrow, to_numpy
+from stream_anomaly.rows.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.zone import as_text
 
@@ -44,17 +44,10 @@ class LeapGate:
         return None if self._held is None else self._decide(self._held, True)
 
     def save(self) -> State:
-        held = pa.BufferOutputStream()
-        if self._held is not None:
-            with pa.ipc.new_stream(held, self._held.schema) as writer:
-                writer.write_batch(self._held)
-        return {"marks": self._marks.copy(), "held": np.frombuffer(held.getvalue(), np.uint8)}
+        return {"marks": self._marks.copy(), "held": np.frombuffer(pack(self._held), np.uint8)}
 
     def restore(self, state: State) -> None:
-        self._marks = state["marks"].copy()
-        self._held = (
-            pa.ipc.open_stream(state["held"].tobytes()).read_next_batch() if len(state["held"]) else None
-        )
+        self._marks, self._held = state["marks"].copy(), unpack(state["held"].tobytes())
 
     def _decide(self, rows: pa.RecordBatch, last: bool) -> pa.RecordBatch:
         times = to_numpy(rows["time"]).copy()

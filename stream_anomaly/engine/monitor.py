@@ -17,16 +17,26 @@ from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.incidents import FIRED, NEW_NORMAL, Incidents
 from stream_anomaly.engine.judged import Judged
+from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.quiet import Quiet
 from stream_anomaly.engine.readings import Moment, Readings
 from stream_anomaly.engine.scores import Scored, score_schema, score_table
 from stream_anomaly.engine.series import Series
-from stream_anomaly.engine.timeline import AFTER_EXPIRY, AFTER_SILENCE, LATE, Rules, Timeline, expiry_of
+from stream_anomaly.engine.timeline import (
+    AFTER_EXPIRY,
+    AFTER_SILENCE,
+    LATE,
+    NEVER,
+    Rules,
+    Timeline,
+    expiry_of,
+)
 from stream_anomaly.engine.watcher import Watcher, as_one
 from stream_anomaly.engine.windows import Windows
 from stream_anomaly.online import Detector, Snapshot
 from stream_anomaly.points import Ints, Verdicts
 from stream_anomaly.rows.arrays import to_numpy
+from stream_anomaly.rows.request import FILE_COLUMN
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.zone import as_text
 
@@ -68,43 +78,66 @@ class Monitor:
         self._quiet = Quiet(
             own, self._zone, self.series, [(muter.config, muter.announcer) for muter in muters]
         )
-        self._readings = Readings(own, self.series, self.buckets.grid if self.buckets else None)
+        self.lag: Lag = Lag(self.buckets.grid if self.buckets else None, muters[0].lag if muters else None)
+        self._readings = Readings(own, self.series, self.lag)
         self._absence = Absence(self.timeline, self._readings, self._quiet, self.announcer)
         self.points = 0
 
     def feed(self, rows: pa.RecordBatch) -> None:
-        most_series = self.config.memory // (self.judge.row_bytes + _BOOKKEEPING_BYTES)
-        points = self.series.points(rows, most_series, self._skipped)
         if self.buckets:
             self.buckets.begin(int(to_numpy(rows["time"]).min()))
-            self._count_late(self.buckets.add(points))
+            self._count_late(self.buckets.add(self._points(rows)))
+        elif self.lag.waits:
+            self.lag.hold(self.series.own_rows(rows)[0])
         else:
-            self._process([points.grouped()], rows)
+            self._process([self._points(rows).grouped()], rows)
 
     def advance(self, time: int) -> None:
-        self.timeline.awaited_from = time
-        if self.buckets:
-            self._process(self.buckets.close(time))
-            time = self.buckets.closed_until
-        self._absence.check(time)
+        self.lag.clock = time
+        self._reach(self.lag.horizon(time))
 
     def skip(self, time: int) -> None:
+        self._stop_waiting(time)
         if self.buckets:
             self._process(self.buckets.skip(time))
         self.timeline.skip(time)
 
     def finish(self) -> None:
+        self._stop_waiting(NEVER)
         if self.buckets:
             self._process(self.buckets.finish(), last=True)
         self._flush(np.flatnonzero(self.timeline.series["points"]))
 
     def expire(self, time: int) -> None:
-        idle = self.timeline.idle(self.buckets.closed_until if self.buckets else time)
+        idle = self.timeline.idle(self.buckets.closed_until if self.buckets else self.lag.horizon(time))
         self._expire(idle, repeat((time, -1)))
         in_use = np.flatnonzero(self.timeline.series["points"])
         if self.buckets:
             in_use = np.append(in_use, self.buckets.waiting_series())
         self.series.release_all_but(in_use)
+
+    def _points(self, rows: pa.RecordBatch) -> Arrivals:
+        most_series = self.config.memory // (self.judge.row_bytes + _BOOKKEEPING_BYTES)
+        return self.series.points(rows, most_series, self._skipped)
+
+    def _release(self, before: int) -> None:
+        for rows in self.lag.release(before):
+            self._process([self._points(rows).grouped()], rows)
+
+    def _reach(self, time: int) -> None:
+        self._release(time)
+        self.timeline.awaited_from = time
+        if self.buckets:
+            self._process(self.buckets.close(time))
+            time = self.buckets.closed_until
+        if FILE_COLUMN not in self.config.key:  # a file that ends before the others has not stopped
+            self._absence.check(time)
+
+    def _stop_waiting(self, before: int) -> None:
+        """The muter has no more to say on the time before this."""
+        self._release(before)
+        if self.lag.clock is not None:
+            self._reach(min(self.lag.clock, before))
 
     def _process(
         self, batches: Iterable[Arrivals], rows: pa.RecordBatch | None = None, last: bool = False

@@ -6,9 +6,9 @@ import numpy as np
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
-from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.incidents import strangest_columns
 from stream_anomaly.engine.judged import Judged
+from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.series import Series
 
 Moment = tuple[int, int]
@@ -32,16 +32,16 @@ class Reading(NamedTuple):
 
 
 class Readings:
-    def __init__(self, monitor: MonitorConfig, series: Series, grid: Grid | None) -> None:
-        self._monitor, self._series, self._grid = monitor, series, grid
+    def __init__(self, monitor: MonitorConfig, series: Series, lag: Lag) -> None:
+        self._monitor, self._series, self._lag = monitor, series, lag
 
     def moment(self, points: Arrivals, i: int) -> Moment:
         time = int(points.time[i])
-        return self.moment_after(time) if self._grid else (time, int(points.row[i]))
+        return self.moment_after(time) if self._lag.waits else (time, int(points.row[i]))
 
     def moment_after(self, time: int) -> Moment:
         """When the clock shows that nothing more will come for this time."""
-        return (self._grid.end_of(time) if self._grid else time + 1, -1)
+        return (self._lag.known(time), -1)
 
     def bare(self, series: int, time: int, moment: Moment) -> Reading:
         return Reading(

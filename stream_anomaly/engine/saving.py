@@ -37,6 +37,7 @@ def save(monitor: Monitor, changed_only: bool) -> Saved:
         "names": np.frombuffer(msgspec.json.encode(names), np.uint8),
         "timeline": monitor.timeline.series.copy(),
         "incidents": monitor.incidents.series.copy(),
+        **into("lag", monitor.lag.save()),
         **into("buckets", monitor.buckets.save() if monitor.buckets else {}),
         **into(_detector_folder(monitor), monitor.judge.save(changed_only)),
     }
@@ -49,6 +50,7 @@ def restore(monitor: Monitor, state: State) -> None:
     monitor.announcer.restore(names.open)
     monitor.timeline.series = state["timeline"].copy()
     monitor.incidents.series = state["incidents"].copy()
+    monitor.lag.restore(within("lag", state))
     if monitor.buckets:
         monitor.buckets.restore(within("buckets", state))
     monitor.judge.restore(within(_detector_folder(monitor), state))

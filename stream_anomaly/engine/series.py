@@ -37,12 +37,17 @@ class Series:
             or self._monitor.name
         )
 
+    def own_rows(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Ints]:
+        """Those that the monitor's `where` lets through, without the filters, and their positions."""
+        row = np.arange(len(rows))
+        if filters := [name for name in rows.schema.names if name.startswith("filter:")]:
+            row = np.flatnonzero(to_numpy(rows[self._filter])) if self._filter else row
+            rows = rows.drop_columns(filters)
+        return rows if len(row) == len(rows) else rows.take(to_arrow(row)), row
+
     def points(self, rows: pa.RecordBatch, most_series: int, skipped: Skipped) -> Arrivals:
         """The rows' values, in order, less empty ones and those that the monitor's `where` leaves out."""
-        monitor, row = self._monitor, np.arange(len(rows))
-        if self._filter:
-            row = np.flatnonzero(to_numpy(rows[self._filter]))
-            rows = rows.take(to_arrow(row))
+        monitor, (rows, row) = self._monitor, self.own_rows(rows)
         columns = [rows[f"key:{name}"] for name in monitor.key]
         keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
         values = [self._values(rows, name) for name in monitor.value] or [np.ones(len(rows))]

@@ -21,6 +21,7 @@ _EXPIRY_STEPS = 400  # over the yearly season of daily data
 _PATIENCE_STEPS = 5
 _LEAST_PATIENCE = MINUTE
 _ROUTINE = 3  # a gap is routine once there have been this many as long, such as nights or weekends
+_ALIKE = 1.25
 _GAP_MEMORY = 35 * DAY
 
 _SERIES = np.dtype(
@@ -173,11 +174,15 @@ def _expect_next(own: Any, rules: Rules, time: int) -> None:
 
 @kernel
 def _remember_gap(gaps: Ints, times: Ints, gap: int, time: int) -> None:
-    shortest = 0
+    """It takes the place of a clearly shorter gap, or else that of the oldest one of about its length."""
+    shortest, oldest = 0, -1
     for place in range(_ROUTINE):
         if time - times[place] > max(_GAP_MEMORY, 10 * min(gaps[place], LONGEST // 10)):
             gaps[place] = 0
         if gaps[place] < gaps[shortest]:
             shortest = place
-    if gap >= gaps[shortest]:
-        gaps[shortest], times[shortest] = gap, time
+        if gaps[place] <= _ALIKE * gap and (oldest < 0 or times[place] < times[oldest]):
+            oldest = place
+    place = shortest if _ALIKE * gaps[shortest] < gap else oldest
+    if place >= 0:
+        gaps[place], times[place] = gap, time

@@ -36,13 +36,13 @@ class Windows:
         self._changed: set[int] = set()
 
     def judge(self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None) -> Judged | None:
-        size, every, parts = self._snapshot.window, self._snapshot.every, []
+        size, every, ahead, parts = self._snapshot.window, self._snapshot.every, self._snapshot.ahead, []
         series, bounds = points.runs
         for number, start, end in zip(series.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False):
             window = self._windows.setdefault(number, _Window(points.take(tie[:0]), tie[:0], []))
             self._changed.add(number)
             while start < end:
-                count = min(every - window.waiting % every, size - window.waiting, end - start)
+                count = min(every - (window.waiting - ahead) % every, size - window.waiting, end - start)
                 new = points.take(np.arange(start, start + count))
                 cells = [kept_cells(rows, self._monitor.kept, row) for row in new.row.tolist()]
                 latest = np.arange(len(window.points) + count)[-size:]
@@ -51,14 +51,15 @@ class Windows:
                 window.cells = (window.cells + cells)[-size:]
                 window.waiting += count
                 start += count
-                if window.waiting == size or (window.waiting % every == 0 and self._is_warm(window)):
-                    parts.append(self._snap(window, final=len(window.points) == size))
+                due = window.waiting > ahead and (window.waiting - ahead) % every == 0
+                if window.waiting == size or (due and self._is_warm(window)):
+                    parts.append(self._snap(window, len(window.points) == size, ahead))
         return _together(parts)
 
     def flush(self, series: Ints) -> Judged | None:
         """Verdicts for the waiting points of series that will get no more."""
         windows = (self._windows.get(number) for number in series.tolist())
-        return _together([self._snap(window, final=True) for window in windows if window and window.waiting])
+        return _together([self._snap(window, True, 0) for window in windows if window and window.waiting])
 
     def forget(self, series: Ints) -> None:
         for number in series.tolist():
@@ -88,8 +89,11 @@ class Windows:
     def _is_warm(self, window: _Window) -> bool:
         return len(window.points) >= min(_WARM_UP, self._snapshot.window)
 
-    def _snap(self, window: _Window, final: bool) -> Judged | None:
-        """A method may need more points than there are yet. Unless `final`, they then wait on."""
+    def _snap(self, window: _Window, final: bool, ahead: int) -> Judged | None:
+        """A method may need more points than there are yet. Unless `final`, they then wait on.
+
+        The last `ahead` points wait on in any case.
+        """
         points, new = window.points, window.waiting
         verdicts, strength = Verdicts.blank(new, points.values.shape[1]), np.full(new, np.nan)
         try:
@@ -101,16 +105,12 @@ class Windows:
             if not final:
                 return None
             self._skipped.add("snapshot failed", new, f"{self._monitor.name}: {error}")
-        window.waiting = 0
-        latest = np.arange(len(points))[-new:]
-        known = points.take(np.full(new, latest[-1]))
+        window.waiting, done = ahead, slice(new - ahead)
+        latest = np.arange(len(points))[-new:][done]
+        known = points.take(np.full(len(latest), len(points) - 1))
+        cells = window.cells[-new:].__getitem__
         return Judged(
-            points.take(latest),
-            window.tie[latest],
-            verdicts,
-            strength,
-            known,
-            window.cells[-new:].__getitem__,
+            points.take(latest), window.tie[latest], verdicts.part(done), strength[done], known, cells
         )
 
     def _table(self, window: _Window) -> list[list[Any]] | None:

@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
 
 from stream_anomaly.online.single import SingleSeries, Verdict
 from stream_anomaly.points import Points, State, Verdicts
-from stream_anomaly.settings import Settings
+from stream_anomaly.settings import Settings, plain_errors
 
 
 class AnyDetector(Settings):
@@ -20,6 +20,10 @@ class AnyDetector(Settings):
     there are also `value`, `expected`, `lower`, `upper`, `weekday` ("Monday") and `clock` ("14:05")."""
     knobs: ClassVar[frozenset[str]] = frozenset({"threshold", "sensitivity"})
     """Parameters that may change without making what was learnt useless."""
+
+    def __init__(self, **parameters: Any) -> None:
+        with plain_errors():
+            super().__init__(**parameters)
 
     @property
     def multivariate(self) -> bool:
@@ -58,7 +62,7 @@ class Detector(AnyDetector):
     def update(self, values: ArrayLike, times: ArrayLike | None = None) -> Verdict:
         """Judges and learns the next point, or an array of points, of one series that this object remembers.
 
-        Without `times` the points are taken to be a minute apart. NaN is a missing value.
+        Without `times` or an index of times, the points are a minute apart. NaN is a missing value.
         """
         return self._series.update(values, times)
 

@@ -55,7 +55,13 @@ class River(Detector):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        self._new_model()
+        trial = _Model(*self._new_model(), 0, None)
+        try:  # River checks few params until it uses them
+            for value in np.random.default_rng(0).random(_SETTLED).tolist():
+                trial.model.score_one(*trial.arguments([value]))
+                trial.model.learn_one(*trial.arguments([value]))
+        except Exception as error:
+            raise ValueError(f"River's {self.model} refuses its params: {error!r}") from None
         return self
 
     def allocate(self, series: int, columns: int) -> State:

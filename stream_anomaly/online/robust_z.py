@@ -16,6 +16,8 @@ from stream_anomaly.online.sorted_window import mad, median, rank, replace
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts
 
 _WARM_UP = 30
+_BUSY = 5  # sigmas above zero; such a series' zero is an outage even where the threshold is higher
+_OUTAGE = 2  # times the threshold
 _TAIL = 50  # where the MAD is 0, the scale comes from the range without a 50th at either end
 _TAIL_RANGE_IN_SIGMAS = 4.1
 
@@ -78,14 +80,13 @@ def _judge(counters: Ints, windows: Floats, threshold: float, points: Points, ou
                     scale = (
                         ordered[size - 1 - size // _TAIL] - ordered[size // _TAIL]
                     ) / _TAIL_RANGE_IN_SIGMAS
-                scale = floored(scale, centre, not fractions)
-                lower = centre - threshold * scale
-                out.score[i] = abs(value - centre) / scale
-                out.expected[i, 0], out.lower[i, 0], out.upper[i, 0] = (
-                    centre,
-                    lower,
-                    centre + threshold * scale,
-                )
+                never_varied = ordered[0] == ordered[size - 1] != 0  # a gauge such as `up`, and no count
+                scale = floored(scale, centre, not (fractions or never_varied))
+                score, lower = abs(value - centre) / scale, centre - threshold * scale
+                if value == 0 and lower <= 0 < ordered[0] and centre > _BUSY * scale:
+                    score, lower = _OUTAGE * threshold, centre * (1 - 1 / _OUTAGE)
+                out.score[i], out.expected[i, 0] = score, centre
+                out.lower[i, 0], out.upper[i, 0] = lower, centre + threshold * scale
                 if is_outage(value, lower):
                     continue
             replace(ordered, size, rank(ordered, size, recent[oldest]) if size == window else size, value)

@@ -1,5 +1,6 @@
 """Runs a detector on one series straight from Python, with no engine."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,11 +31,17 @@ class SingleSeries:
         self._detector = detector
         self._state: State = {}
         self._columns = 0
+        self._names: list[Any] = []
         self._ballot = np.zeros(VOTE_SIZE, np.int64)
         self._last: int | None = None
 
-    def update(self, values: ArrayLike, times: ArrayLike | None) -> Verdict:
-        given, multivariate = np.asarray(values, np.float64), self._detector.multivariate
+    def update(self, values: Any, times: ArrayLike | None) -> Verdict:
+        given, multivariate = self._numbers(values), self._detector.multivariate
+        if (
+            times is None
+            and getattr(getattr(getattr(values, "index", None), "dtype", None), "kind", "") == "M"
+        ):
+            times = values.index
         dimensions = given.ndim - multivariate
         if dimensions not in (0, 1):
             wanted = "a row of columns, or a table" if multivariate else "a number, or a flat array"
@@ -54,6 +61,18 @@ class SingleSeries:
         if columns != self._columns:
             raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
         return self._state
+
+    def _numbers(self, values: Any) -> Floats:
+        """Columns that have names are matched by them."""
+        try:
+            if isinstance(values, Mapping) or hasattr(values, "columns"):
+                self._names = self._names or list(values)
+                if set(values) != set(self._names):
+                    raise ValueError(f"earlier points had the columns {self._names}")
+                return np.array([values[name] for name in self._names], np.float64).T
+            return np.asarray(values, np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self._detector.name} can't take these values: {error}") from None
 
     def _times(self, times: ArrayLike | None, count: int) -> tuple[Ints, Ints, Ints]:
         """Each point's time, local time and step."""
@@ -96,6 +115,8 @@ class SingleSeries:
 def _stamps(times: Any) -> tuple[Ints, Ints]:
     import pandas as pd
 
+    if pd.api.types.is_numeric_dtype(pd.Index(np.atleast_1d(times)[:1])):
+        raise InputError("times must be dates and times, not numbers; pandas.to_datetime makes those")
     index = pd.DatetimeIndex(times if np.ndim(times) else [times]).as_unit("ns")
     if index.hasnans:
         raise InputError("a time is missing")

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from stream_anomaly.batch import Result, find_method
-from stream_anomaly.batch.inputs import of_one_kind
+from stream_anomaly.batch.inputs import evenly_spaced, of_one_kind
 from stream_anomaly.errors import InputError
 from stream_anomaly.online.detector import AnyDetector
 from stream_anomaly.online.scale import MAD_TO_SIGMA
@@ -45,6 +45,11 @@ class Snapshot(AnyDetector):
     @property
     def takes_text(self) -> bool:
         return find_method(self.method).categories
+
+    @property
+    def ahead(self) -> int:
+        """How many later points the method needs for a verdict."""
+        return int(self.params.get("half_window") or 0)
 
     @classmethod
     def _gathered(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -96,18 +101,8 @@ class Snapshot(AnyDetector):
 
             data = pd.DataFrame(dict(enumerate(map(of_one_kind, zip(*cells, strict=True)))))
         elif "period" in self.params:
-            places = _on_grid(times)
-            data = np.interp(np.arange(places[-1] + 1), places, values[:, 0])
+            data, places = evenly_spaced(values[:, 0], times)
         return find_method(self.method).function(data, **self.params), places
-
-
-def _on_grid(times: Ints) -> Ints:
-    """Places that leave room for missing points, so that a season keeps its phase over gaps."""
-    gaps = np.diff(times)
-    steps = np.maximum(np.rint(gaps / max(np.median(gaps), 1)), 1)
-    return np.append(0, np.cumsum(steps if steps.sum() < 2 * len(times) else np.ones_like(steps))).astype(
-        np.int64
-    )
 
 
 def _describe_columns(values: Floats, usual: Any, out: Verdicts) -> None:

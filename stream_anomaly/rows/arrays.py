@@ -51,5 +51,18 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
 
 
+def pack(rows: pa.RecordBatch | None) -> bytes:
+    if rows is None:
+        return b""
+    packed = pa.BufferOutputStream()
+    with pa.ipc.new_stream(packed, rows.schema) as writer:
+        writer.write_batch(rows)
+    return bytes(packed.getvalue().to_pybytes())
+
+
+def unpack(packed: bytes) -> pa.RecordBatch | None:
+    return pa.ipc.open_stream(packed).read_next_batch() if packed else None
+
+
 def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -27,7 +27,7 @@ class NoTimes(InputError):
 
 class UnknownColumn(InputError):
     def __init__(self, name: str, known: Iterable[str]) -> None:
-        shown = (column if column.isprintable() else repr(column) for column in known)
+        shown = (column if column.isprintable() else repr(column) for column in known if column[:1] != "\0")
         super().__init__(f"there is no column {name!r}; {suggest(name, shown)}")
 
 

@@ -53,3 +53,20 @@ def test_detectors_stand_side_by_side(cli, labelled):
 def test_a_missing_label_column_is_an_error(cli, labelled):
     ran = cli("evaluate", labelled, "--label", "od")
     assert ran.status == 2 and "'odd'" in ran.err
+
+
+def test_labels_other_than_0_and_1_are_refused(cli, labelled):
+    ran = cli("evaluate", labelled, "--derive", "sign=1 - 2 * odd", "--value", "value", "--label", "sign")
+    assert ran.status == 2 and "holds -1" in ran.err
+
+
+def test_an_incident_without_values_still_counts(cli, labelled):
+    words = ["--derive", "kept=if(odd = 1, NULL, value)", "--value", "kept", "--no-sweep", "--json"]
+    (figures,) = cli("evaluate", labelled, *Z, *words).lines
+    assert (figures["incidents"], figures["found"], figures["false_negatives"]) == (2, 0, 9)
+
+
+def test_a_snapshot_finds_an_incident_late(cli, labelled):
+    words = ["--detector", "snapshot", "--set", "method=robust_z", "--set", "threshold=8", "--json"]
+    (figures,) = cli("evaluate", labelled, "--label", "odd", *words).lines
+    assert (figures["found"], figures["false_alerts"], figures["mean_delay_points"]) == (1, 1, 99)

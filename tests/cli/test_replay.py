@@ -128,6 +128,8 @@ def test_bad_flags_get_one_line_and_status_2(cli, points, words, cause):
         ("monitors: [{name: a}, {name: a}]", "two monitors"),
         ("time: a\ntime: b", "line 2: 'time' is given twice"),
         ("monitors: [", "line 1"),
+        ("monitors: [{silences: [{start: 6:00, end: 8:00}]}]", "write a date and a time"),
+        ("monitors: [{silences: [{start: 2026-02-30, end: 2026-03-02}]}]", "write a date and a time"),
         ("", "YAML mapping"),
     ],
 )
@@ -164,3 +166,23 @@ def test_every_retail_line_is_counted_in_some_bucket(cli, tmp_path):
     words = ["--time", "InvoiceDate", "--key", "Country", "--every", "1h", "--agg", "count"]
     assert cli("replay", *files, *words, "--scores", tmp_path / "out.parquet").status == 0
     assert pd.read_parquet(tmp_path / "out.parquet").value.sum() == 42_481
+
+
+def test_a_silence_in_yaml_matches_a_label_that_looks_like_a_number(cli, points, tmp_path):
+    silence = "{start: 2026-03-02, end: 2026-03-02 04:00:00, labels: {host: 007}}"
+    (tmp_path / "config.yaml").write_text(f"monitors: [{{key: host, silences: [{silence}]}}]")
+    assert cli("replay", points, *Z, "--config", tmp_path / "config.yaml", "--alerts", "-").lines == []
+
+
+def test_repeated_filters_all_apply(cli, points):
+    ran = cli("replay", points, *Z, "--where", "host = 'web' or false", "--where", "value > 0")
+    assert "300 points" in ran.out
+
+
+def test_a_file_that_ends_before_another_has_not_stopped(cli, tmp_path):
+    for name, count in (("a.csv", 100), ("b.csv", 300)):
+        series(noise(count)).to_csv(tmp_path / name, index=False)
+    assert (
+        cli("replay", tmp_path / "a.csv", tmp_path / "b.csv", "--key", "_file", *Z, "--alerts", "-").lines
+        == []
+    )

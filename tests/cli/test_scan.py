@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import openpyxl
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 from stream_anomaly import batch
-from tests.helpers import noise
+from tests.helpers import at, noise, series
 
 
 @pytest.fixture
@@ -154,3 +155,30 @@ def test_a_plot_is_one_page(cli, table, tmp_path):
 def test_errors(cli, table, words, cause):
     ran = cli("scan", table, *(word.format(table) for word in words))
     assert (ran.status, ran.out) == (2, "") and cause in ran.err
+
+
+def test_json_objects_keep_their_shape(cli, tmp_path):
+    records = [{"http": {"ms": n % 7, "tags": [1]}, **({"note": "x"} if n % 2 else {})} for n in range(30)]
+    records[4]["http"]["ms"] = 900
+    (tmp_path / "in.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    words = ["--method", "iqr", "--value", "http.ms", "--treat", "blank", "--out", tmp_path / "out.jsonl"]
+    assert cli("scan", tmp_path / "in.jsonl", *words).status == 0
+    records[4]["http"]["ms"] = None
+    assert list(map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())) == records
+
+
+def test_a_csv_files_numbers_are_numbers_in_parquet(cli, table, tmp_path):
+    assert cli("scan", table, "--method", "iqr", "--out", tmp_path / "out.parquet").status == 0
+    out = pd.read_parquet(tmp_path / "out.parquet")
+    assert (out.id[7], out.units[21], out.price[10]) == ("0007", 500, 60)
+
+
+def test_shesd_follows_the_times_of_shuffled_rows_with_gaps(cli, tmp_path):
+    values = noise(480) + 50 * np.sin(np.arange(480) * 2 * np.pi / 24)
+    values[400] += 20
+    series(values, "1h").drop(range(100, 107)).sample(frac=1, random_state=0).to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    words = ["--method", "shesd", "--set", "period=24", "--set", "alpha=1e-6", "--out", "-"]
+    out = as_written(cli("scan", tmp_path / "in.csv", *words))
+    assert out.time[out.outlier == "True"].tolist() == [str(at(400, "1h"))]

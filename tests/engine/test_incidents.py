@@ -105,3 +105,25 @@ def test_a_series_too_short_to_judge_is_reported():
     frame = merged(series(noise(100), host="old"), series(noise(10), start=at(90), host="new"))
     with pytest.warns(UserWarning, match="too short to judge: 1 of 2 series .*host=new"):
         detect(frame, key="host")
+
+
+@pytest.mark.parametrize(
+    ("site_buckets", "host_buckets"), [({}, {}), ({"every": "5m"}, {}), ({"every": "5m"}, {"every": "1m"})]
+)
+def test_a_muted_monitor_waits_for_the_verdict_of_its_muter(site_buckets, host_buckets):
+    frames = [bumped({(402, 420): 900, 500: 900 if host == "a" else 100}).assign(host=host) for host in "ab"]
+    frame = merged(*frames)
+    common = {"value": "value", "detector": Z}
+    rules = {"min_deviation": 500 if not site_buckets else 200}
+    monitors = [
+        {"name": "hosts", "key": "host", "alert": {"muted_by": "site"}, **common, **host_buckets},
+        {"name": "site", "value": "total", "detector": Z, "alert": rules, **site_buckets},
+    ]
+    # The site's figure comes with the last row of each minute.
+    frame["total"] = np.where(frame.host == "b", frame.value, np.nan)
+    alerts, _ = run_engine(monitors, frame)
+    assert [(alert.monitor, alert.labels) for alert in alerts if alert.status == "firing"] == [
+        ("site", {}),
+        ("hosts", {"host": "a"}),
+    ]
+    assert run_engine(monitors, frame, random_cuts(len(frame), 200, 0), restart=True)[0] == alerts

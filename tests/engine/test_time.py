@@ -171,3 +171,9 @@ def test_skipped_time_is_missing_and_no_outage():
     alerts = engine.feed(typed(before[:-60]), until=at(49.4).value) + engine.skip(at(500.5).value)
     assert alerts + engine.feed(typed(after), until=at(550.4).value) == []
     assert {alert.kind for alert in engine.advance(at(560).value)} == {"anomaly", "no_data"}
+
+
+def test_weekends_stay_routine_all_year():
+    frame = series(noise(24 * 365), "1h")
+    frame = frame[frame.time.dt.hour.between(8, 17) & (frame.time.dt.dayofweek < 5)]
+    assert firing(sa.detect(frame, detector=Z), "no_data").time.max() < at(22, "1D")

@@ -85,3 +85,11 @@ def test_zero_never_becomes_normal_but_another_level_does():
     assert outage.time.tolist() == [at(400), at(2404)] and outage.reason.iloc[1] == "recovered"
     shift = detect(np.concatenate([noise(400), noise(2000, 150)])).alerts
     assert shift.status.tolist() == ["firing", "resolved"] and shift.reason.iloc[1] == "new_normal"
+
+
+@pytest.mark.parametrize(
+    "usual", [np.random.default_rng(0).poisson(60, 400), np.ones(400)], ids=["counts", "a gauge"]
+)
+def test_a_drop_to_zero_is_an_outage_at_modest_levels_too(usual):
+    alerts = detect([*usual, *[0] * 500, *usual]).alerts
+    assert alerts.time.tolist() == [at(400), at(904)] and alerts.direction[0] == "down"

@@ -83,3 +83,12 @@ def test_gini_sees_a_few_payments_carry_all_the_volume():
     result = sa.detect(frame, every="1m", agg="gini", detector="robust-z")
     assert firing(result).time.tolist() == [at(80)]
     assert result.scores.value[80] == pytest.approx(batch.gini(frame.amount[80 * 200 : 81 * 200]))
+
+
+@pytest.mark.parametrize("every", [1, 50])
+def test_a_method_that_looks_ahead_judges_every_point_but_the_ends(every):
+    values = noise(400)
+    values[248] = 900
+    result = sa.detect(series(values), detector=snapshot("hampel", half_window=5, threshold=50, every=every))
+    assert result.scores.score.notna().tolist() == [False] * 5 + [True] * 390 + [False] * 5
+    assert firing(result).started.tolist() == [at(248)] and firing(result).time.iloc[0] >= at(253)

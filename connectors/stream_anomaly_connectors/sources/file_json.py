@@ -47,6 +47,10 @@ class JsonReader:
         for block in self._lines.blocks():
             self._learn(_records(block, 1)[0])
 
+    def records(self) -> list[dict[str, Any]]:
+        """The objects as they were written, one for each row."""
+        return [record for block in self._lines.blocks() for record in _records(block, 1)[0]]
+
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         line = 1
         for block in self._lines.blocks():

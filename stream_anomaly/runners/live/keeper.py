@@ -15,8 +15,8 @@ from stream_anomaly.config import Config
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.points import Saved
+from stream_anomaly.rows.arrays import pack, unpack
 from stream_anomaly.runners.live.delivery import Delivery
-from stream_anomaly.runners.live.merge import pack, unpack
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.stream import Stream, Tick
 

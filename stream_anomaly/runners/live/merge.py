@@ -32,19 +32,6 @@ class Merge:
         return _merged(self._runs)
 
 
-def pack(rows: pa.RecordBatch | None) -> bytes:
-    if rows is None:
-        return b""
-    packed = pa.BufferOutputStream()
-    with pa.ipc.new_stream(packed, rows.schema) as writer:
-        writer.write_batch(rows)
-    return bytes(packed.getvalue().to_pybytes())
-
-
-def unpack(packed: bytes) -> pa.RecordBatch | None:
-    return pa.ipc.open_stream(packed).read_next_batch() if packed else None
-
-
 def _merged(runs: list[pa.RecordBatch]) -> pa.RecordBatch | None:
     if len(runs) < 2:
         return runs[0] if runs else None

@@ -14,9 +14,9 @@ from stream_anomaly.durations import DAY, HOUR, LONGEST, MINUTE, SECOND
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.saving import into, within
 from stream_anomaly.points import Ints, Saved, State
-from stream_anomaly.rows.arrays import to_arrow, to_numpy
+from stream_anomaly.rows.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.runners.live.lanes import Lanes
-from stream_anomaly.runners.live.merge import Merge, pack, unpack
+from stream_anomaly.runners.live.merge import Merge
 from stream_anomaly.zone import as_text
 
 OLD = 15 * MINUTE  # at a first start, what is older than this is history
