@@ -6,13 +6,13 @@ from pydantic import Field
 
 from stream_anomaly.durations import DAY
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.forecasts import FORECASTS, follow, forecast, glance, settle
+from stream_anomaly.online.auto.forecasts import FLAT, FORECASTS, follow, forecast, glance, settle
 from stream_anomaly.online.auto.news import NEWS, fit_news, learn_news, observe_news, records_band, score_news
 from stream_anomaly.online.auto.noise import NOISE, gauge, get_used, listen
 from stream_anomaly.online.auto.outage import OUTAGE, chance_score, closes, count, latch
 from stream_anomaly.online.auto.pace import PACE, tick
 from stream_anomaly.online.auto.records import Record, Records, blank, bounded, layout, records
-from stream_anomaly.online.auto.seasons import SEASONS, note, quietest
+from stream_anomaly.online.auto.seasons import LONG, SEASONS, note, quietest, usual
 from stream_anomaly.online.auto.views import (
     DOWN,
     JUMP,
@@ -186,6 +186,8 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
     pace, forecasts, scores, outage = own.pace, own.forecasts, own.views.scores, own.outage
     if not outage.length or time - outage.began < _LONGEST_CLOSURE:  # it may be a weekly closure
         note(own.seasons, value, forecasts.surprise)
+    else:
+        note(own.seasons, usual(own.seasons, LONG), 0.0)  # the seasons stay as they were
     if outage.length:
         return
     incident = own.incident if own.incident <= pace.patience else 0
@@ -193,7 +195,8 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
     glance(forecasts, value)
     if not wild:
         follow(forecasts, value, pace.memory, own.noise.floor, not incident)
-    if not own.views.habitual:
+    closed = value == 0 and forecasts.best_far != FLAT and forecasts.rivals[forecasts.best_far].shape == 0
+    if not own.views.habitual and not closed:  # closed hours say nothing about open ones
         listen(own.noise, value, forecasts.surprise, pace, wild, incident > 0)
     if own.incident and own.incident % pace.patience == 0:
         before = forecasts.near

@@ -20,8 +20,9 @@ _CREDIBLE = 2.5  # times the best forecast's recent error
 _CREDIBLE_FAR = 1.5
 _CLIP = 4  # times the usual error: the most that one point counts for
 _BASE = 0.2  # of the series' size: keeps a shift's share of a season that touches zero finite
-_DOUBT = 1.5
-_HOMESICK = 7  # times the memory: how long a return to the old level is no news
+_DOUBT = 1.2
+_HOMESICK = 7  # times the memory: how long the seasons take to catch up with a lasting shift
+_RETURNING = 4  # times the memory: how long a return to the old level is no news
 
 _RIVAL = layout(
     points=int,
@@ -42,7 +43,7 @@ _RIVAL = layout(
 FORECASTS = layout(
     best=int,
     best_far=int,
-    homesick=int,
+    homesick=int,  # points left of that catching up
     held=int,  # whether the last point was kept from them
     swing=float,  # of the short season, as a share of the level
     near=float,
@@ -68,7 +69,7 @@ def forecast(
     if pace.points == 0:
         forecasts.rivals[FLAT].offset = forecasts.rivals[FLAT].ordered[0] = value
     _predict(forecasts, seasons, size, pace.memory)
-    _compare(forecasts, value, seasons.cycles)
+    _compare(forecasts, value, seasons.cycles, pace.memory)
 
 
 @kernel
@@ -91,6 +92,8 @@ def _predict(forecasts: Record, seasons: Record, size: float, memory: float) -> 
                 best = number
             if rival.far_error < rivals[best_far].far_error:
                 best_far = number
+    if forecasts.held and best == FLAT:  # the season goes on, though the levels are held
+        best = best_far
     shift = min(abs(rivals[DAILY].offset), abs(rivals[WEEKLY].offset)) if forecasts.homesick else 0.0
     forecasts.doubt = _DOUBT * forecasts.swing * shift
     forecasts.best, forecasts.near = best, rivals[best].near
@@ -98,7 +101,7 @@ def _predict(forecasts: Record, seasons: Record, size: float, memory: float) -> 
 
 
 @kernel
-def _compare(forecasts: Record, value: float, cycles: int) -> None:
+def _compare(forecasts: Record, value: float, cycles: int, memory: float) -> None:
     best, best_far = forecasts.rivals[forecasts.best], forecasts.rivals[forecasts.best_far]
     surprise, departure, drift = value - best.near, value - best_far.far, best_far.near - best_far.far
     for number in range(3):
@@ -106,7 +109,7 @@ def _compare(forecasts: Record, value: float, cycles: int) -> None:
         if np.isnan(rival.near):
             continue
         untested = number == FLAT and cycles < TRUSTED_CYCLES
-        stale = number == FLAT and forecasts.held  # the season may yet sweep the series past it
+        stale = number == FLAT and forecasts.held
         if not stale and (untested or rival.recent_error <= _CREDIBLE * best.recent_error):
             surprise = _lesser(surprise, value - rival.near)
         credible = rival.far_error <= _CREDIBLE_FAR * best_far.far_error or (
@@ -118,7 +121,9 @@ def _compare(forecasts: Record, value: float, cycles: int) -> None:
             departure, drift = _lesser(departure, value - level), _lesser(drift, rival.near - level)
         if number == DAILY:  # being just as on earlier days is no drift, whatever the level did meanwhile
             drift = _lesser(drift, rival.near - rival.shape)
-        if forecasts.homesick and credible:  # anywhere between the old level and the new is no news
+        if (
+            forecasts.homesick > (_HOMESICK - _RETURNING) * memory and credible
+        ):  # anywhere between the old level and the new is no news
             home = rival.shape + rival.home
             surprise = _lesser(_lesser(surprise, value - home), _outside(value - rival.far, value - level))
             departure = _lesser(departure, _outside(value - rival.far, value - home))

@@ -72,7 +72,7 @@ def learn_news(news: Record, points: int) -> None:
 def fit_news(news: Record, views: Record, pace: Record) -> None:
     news.share = between(_SHARE, pace)
     for side in (UP, DOWN):
-        peak = extrapolate(views.tails[JUMP, side], between(_POWER, pace))
+        peak = extrapolate(views.tails[JUMP, side], between(_POWER, pace), True)
         news.edges[side] = peak * between(_MARGIN, pace) * caution(pace)
 
 

@@ -17,6 +17,7 @@ _ROUNDING, _SMALLEST = 1e-12, 1e-9
 NOISE = layout(
     fractional=int,
     previous=float,
+    surprise=float,  # the last one
     repeats=float,  # the share of points that equal the one before
     brief=float,  # mean surprises, over more and more points
     recent=float,
@@ -53,8 +54,11 @@ def listen(noise: Record, value: float, surprise: float, pace: Record, wild: boo
     spike = min(size, _SPIKE_CLIP * noise.unit) if noise.spiky else size
     noise.spiky += (spike - noise.spiky) / min(points, _SPIKY)
     size = min(size, _CLIP * noise.unit) if points > _BRIEF else size
+    # To stay far off is no unrest, but to swing about is.
+    swing = min(size, max(abs(surprise - noise.surprise) / 2, noise.unit)) if wild else size
+    noise.brief += (swing - noise.brief) / min(points, _BRIEF)
+    noise.surprise = surprise
     if not wild:
-        noise.brief += (size - noise.brief) / min(points, _BRIEF)
         noise.recent += (size - noise.recent) / min(points, _RECENT)
     if not in_incident:
         noise.lasting += (size - noise.lasting) / min((points + 3) / 4, 4 * pace.memory)

@@ -10,6 +10,7 @@ _MEMORY_HOURS = 18.0
 _PATIENCE_HOURS = 6.0
 _FEWEST_POINTS = 24
 _BLOCK = 64
+_BEND = 0.75  # a point every five minutes is about halfway
 _YOUTH = 300.0  # points
 _REVIEW = 32  # points between looks at the pace of irregular events
 
@@ -36,7 +37,7 @@ def tick(pace: Record, time: int, step: int) -> None:
     gap = step or max(pace.age // max(pace.points, 1), SECOND)
     pace.memory = max(_MEMORY_HOURS * HOUR / gap, _FEWEST_POINTS)
     pace.patience = max(int(_PATIENCE_HOURS * HOUR / gap), _FEWEST_POINTS)
-    pace.slowness = np.log(min(max(gap, MINUTE), HOUR) / MINUTE) / np.log(HOUR / MINUTE)
+    pace.slowness = (np.log(min(max(gap, MINUTE), HOUR) / MINUTE) / np.log(HOUR / MINUTE)) ** _BEND
     pace.block = int(_BLOCK * max(MINUTE / max(gap, SECOND), 1.0))
 
 

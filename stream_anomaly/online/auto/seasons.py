@@ -18,8 +18,8 @@ _SHORT_CYCLES, _LONG_CYCLES = 7, 3
 _MEAN, _PEAKS = 0, 1  # a slot holds its mean value, then its largest surprise upwards and downwards
 _BEFORE, _NOW, _AFTER = range(3)
 _SATURDAY, _SUNDAY = 5, 6
-_SLOPE = 0.1
-_CORNER = 0.15
+_SLOPE = 0.1  # of the change over two slots: room for a day that runs a few minutes early or late
+_CORNER = 0.15  # of a corner: the room that is left where a slot is one point
 
 SEASONS = layout(
     slots_a_day=int,
@@ -141,7 +141,7 @@ def _routine(seasons: Record, field: int) -> float:
     routine = found[count - (3 if count > 4 else 2)] if count > 1 else 0.0
     if day == 1:
         count = _gather(seasons, slot, 365, _LONG_CYCLES, field, 1)
-        return float(max(routine, found[(count - 1) // 2]) if count else routine)
+        return float(max(routine, found[count // 2]) if count else routine)
     count = _gather(seasons, slot, 7 * day, _LONG_CYCLES, field, reach)
     return float(max(routine, found[0]) if count == _LONG_CYCLES else routine)
 

@@ -8,10 +8,9 @@ from stream_anomaly.online.auto.records import Record, layout
 _INTERVALS = 24
 _GENERATION = 16_384  # points; a value is remembered for one to two generations
 
-_NEAR = 0.02
-_REACH = 0.8
-_AGEING = 0.8
-_WITHIN = 3.0
+
+# The shape of `leeway`.
+_NEAR, _REACH, _AGEING, _WITHIN = 0.02, 0.8, 0.8, 3.0
 _MATURE = 2000
 
 _COVER = layout(count=int, points=int, mean=float, low=(float, _INTERVALS + 1), high=(float, _INTERVALS + 1))

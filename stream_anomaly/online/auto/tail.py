@@ -8,9 +8,9 @@ from stream_anomaly.online.auto.records import Record, layout
 
 _BLOCKS = 192
 _HIGHEST = 1e4
-_HIGH = 0.9
-_RARE = 0.97
-_HEAVIEST = 2.1
+_HEAVY = 1.6  # the heaviness from which a tail may be a power law
+_STEEP = 1.5
+_HEAVIEST = 2.1  # beyond this the peaks are of two kinds, noise and spikes
 
 TAIL = layout(
     blocks=int,
@@ -36,12 +36,22 @@ def close_block(tail: Record, least: float) -> None:
     tail.blocks, tail.peak = tail.blocks + 1, 0.0
     last = min(tail.blocks, _BLOCKS) - 1
     tail.typical = max(tail.ordered[last // 2], 0.75 * least)
-    tail.high = max(tail.ordered[int(_HIGH * last + 0.5)], least)
-    tail.rare = tail.ordered[int(_RARE * last)]
+    tail.high = max(tail.ordered[int(0.9 * last + 0.5)], least)
+    tail.rare = tail.ordered[int(0.97 * last)]
     tail.top = max(tail.ordered[last], least)
 
 
 @inline
-def extrapolate(tail: Record, power: float) -> float:
-    """A peak so rare that none may have come yet. The heavier the tail, the further out that is."""
-    return float(tail.high * min(tail.high / tail.typical, _HEAVIEST) ** power)
+def extrapolate(tail: Record, power: float, single: bool) -> float:
+    """A peak so rare that none may have come yet. The heavier the tail, the further out that is.
+
+    A `single` point from a power law goes further still; a median of several doesn't.
+    """
+    heavy = heaviness(tail)
+    return float(tail.high * (heavy * max(heavy / _HEAVY, 1.0) ** _STEEP if single else heavy) ** power)
+
+
+@inline
+def heaviness(tail: Record) -> float:
+    """About 1.3 for normal noise."""
+    return float(min(tail.high / tail.typical, _HEAVIEST))

@@ -6,34 +6,35 @@ from stream_anomaly.online.auto.forecasts import FLAT
 from stream_anomaly.online.auto.noise import unrest
 from stream_anomaly.online.auto.pace import between, caution
 from stream_anomaly.online.auto.records import Record, layout
-from stream_anomaly.online.auto.tail import TAIL, close_block, extrapolate, feed
+from stream_anomaly.online.auto.tail import TAIL, close_block, extrapolate, feed, heaviness
 
 _COUNT = 4
 JUMP, RUN, DRIFT, UNREST = range(_COUNT)
 UP, DOWN = range(2)
 
 # By view.
-_LEAST = (2.5, 1.2, 0.8, 0.3)  # the least that high peaks are taken to be
-_MARGIN = (1.03, 1.0, 1.2, 3.0)  # the edge, over the extrapolated tail
-_OVER_RARE = (2.1, 0.6, 1.1, 1.4)  # and at least, over the rare peaks
+_LEAST = (2.5, 1.2, 0.8, 0.27)  # the least that high peaks are taken to be
+_MARGIN = (1.1, 1.05, 1.5, 3.0)  # the edge, over the extrapolated tail
+_OVER_RARE = (2.3, 0.6, 1.1, 1.4)  # and at least, over the rare peaks
 _OVER_JUMPS = (0.0, 2.0, 0.5, 0.0)  # and over JUMP's high peaks, since routine spikes may come in a row
+_OVER_SPIKES = (0.0, 0.35, 0.0, 0.0)  # and over its rare ones, since bursts have shoulders
 _ONSET = (3, 0, 3, 3)  # points of an incident that are learnt, so that what keeps happening becomes routine
 _FATIGUE = (0.45, 0.45, 0.75, 0.75)  # how much each recent incident raises the edge
 _FORGIVEN = (1.0, 1.0, 0.0, 0.0)  # recent incidents that don't
 
 # For a point a minute and a point an hour. Fewer points give fewer chances of a false alert.
-_EASE = (1.0, 0.74)
-_POWER = (2.45, 0.3)
+_EASE = (1.0, 0.72)
+_POWER = (2.15, 0.3)
 
-_OVER_TOP = 3.0  # this many times the highest peak is anomalous, however heavy the tail
+_OVER_TOP = 2.2  # times the heaviness: so far over the highest peak is anomalous, however young the series
+_LIGHT = 1.15  # times the rare peaks over the typical: enough room over a tail that has proved light
+_MIRRORED = 0.5  # of the other side's edge, while a series is young or has both signs (sales and refunds)
 _OVER_ROUTINE = 1.2
-_MIRRORED = 0.5  # of the other side's edge, where values have both signs: refunds are as large as sales
+_HABIT = 4.0  # times the high peaks: a routine surprise this large is kept out of the tails and the noise
 _SEASONED = 2 * DAY
-_LAG = 8
-_HABIT = 4.0
-_SETTLING = 8  # first points, whose surprises say nothing about tails
-_LIGHT = 1.15
+_LAG = 8  # points that a quick drift is measured over
 _DRIFT_BLOCKS = 16  # that DRIFT learns before it speaks
+_SETTLING = 8  # first points, whose surprises say nothing about tails
 _SHORTEST_BLOCK, _BLOCKS_IN_AGE = 4, 20
 ONSET = max(_ONSET)
 
@@ -78,8 +79,8 @@ def score_views(views: Record, pace: Record, forecasts: Record, noise: Record, i
     for view in range(_COUNT):
         size, side = abs(views.signals[view]), int(views.signals[view] < 0)
         if view == UNREST:
-            # Surprises shrink as the seasons are learnt.
-            size = size if side == UP or pace.age > 2 * _SEASONED else 0.0
+            # Surprises shrink as the seasons, or a new level, are learnt.
+            size = size if side == UP or (pace.age > 2 * _SEASONED and not forecasts.homesick) else 0.0
             views.scores[view] = size / _tired_edge(views, view, side, incidents)
         elif view == DRIFT and views.tails[view, UP].blocks < _DRIFT_BLOCKS:
             views.scores[view] = 0.0
@@ -123,11 +124,17 @@ def borne_out(size: float, side: int, newest: float) -> float:
 def _fit_edge(views: Record, view: int, side: int, pace: Record) -> float:
     tail, jumps = views.tails[view, side], views.tails[JUMP, side]
     power = 0.0 if view == UNREST else between(_POWER, pace)  # UNREST is a logarithm already
-    edge = extrapolate(tail, power) * _MARGIN[view] * between(_EASE, pace) * caution(pace)
-    # A tail that has proved light needs less room over its peaks.
+    edge = extrapolate(tail, power, view == JUMP) * _MARGIN[view] * between(_EASE, pace) * caution(pace)
     spread = jumps.rare / jumps.typical * caution(pace) ** 2 * _LIGHT
     over_rare, over_jumps = min(_OVER_RARE[view], spread), min(_OVER_JUMPS[view], spread)
-    return float(max(min(edge, _OVER_TOP * tail.top), over_rare * tail.rare, over_jumps * jumps.high))
+    return float(
+        max(
+            min(edge, _OVER_TOP * heaviness(tail) * tail.top),
+            over_rare * tail.rare,
+            over_jumps * jumps.high,
+            _OVER_SPIKES[view] * jumps.rare,
+        )
+    )
 
 
 @inline

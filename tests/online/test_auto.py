@@ -1,0 +1,285 @@
+"""What `auto` catches and what it lets pass, on generated series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stream_anomaly as sa
+from stream_anomaly.online.auto import Auto
+from tests.helpers import START, at, firing, noise, series
+
+DAY = 1440
+STEPS = {"10s": 8640, "1min": DAY, "10min": 144, "1h": 24}  # points a day
+
+
+def detect(values, step="1min", **settings):
+    return sa.detect(series(values, step), time="time", value="value", detector=Auto(**settings))
+
+
+def fired(values, step="1min", **settings):
+    """The positions at which incidents begin."""
+    return positions(firing(detect(values, step, **settings)), step)
+
+
+def positions(alerts, step="1min"):
+    return [(time - START) // pd.Timedelta(step) for time in alerts.time]
+
+
+def resolved(result):
+    return result.alerts[result.alerts.status == "resolved"]
+
+
+def rhythm(days, a_day=DAY):
+    """From 0.4 at 02:00 to 1.6 at 14:00."""
+    return 1 - 0.6 * np.cos(2 * np.pi * (np.arange(days * a_day) / a_day - 2 / 24))
+
+
+def traffic(days, a_day=DAY, seed=0):
+    return 1000 * rhythm(days, a_day) + noise(days * a_day, 0, 20, seed)
+
+
+MONTH = np.arange(30 * DAY)
+HOUR_OF_DAY, WEEKEND = MONTH % DAY / 60, MONTH // DAY % 7 >= 5
+CLEAN = {
+    "noise": lambda random: random.normal(100, 5, len(MONTH)),
+    "daily counts": lambda random: random.poisson(300 * rhythm(30)),
+    "growth": lambda random: random.poisson(300 * rhythm(30) * 1.03 ** (MONTH / DAY)),
+    "a steady climb": lambda random: random.normal(100 + MONTH / 100, 2),
+    "weekends": lambda random: random.poisson(600 * rhythm(30) * np.where(WEEKEND, 0.55, 1)),
+    "office hours": lambda random: random.poisson(
+        100 + 500 * np.sin((HOUR_OF_DAY - 7) / 12 * np.pi).clip(0) * ~WEEKEND
+    ),
+    "small counts": lambda random: random.poisson(0.3, len(MONTH)),
+    "small daily counts": lambda random: random.poisson(4 * rhythm(30)),
+    "heavy tails": lambda random: 100 + 3 * random.standard_t(3, len(MONTH)),
+    "latencies": lambda random: random.lognormal(4, 0.8, len(MONTH)),
+    "routine spikes": lambda random: (
+        random.normal(20, 1, len(MONTH))
+        + (random.random(len(MONTH)) < 0.01) * random.uniform(30, 60, len(MONTH))
+    ),
+    "an hourly job": lambda random: random.normal(20, 1, len(MONTH)) + 50 * (MONTH % 60 == 7),
+}
+
+
+@pytest.mark.parametrize("kind", CLEAN)
+def test_a_clean_month_of_minutes_has_at_most_one_alert_on_average(kind):
+    """Its first Saturday is left out, since nothing foretells it."""
+    months = [fired(CLEAN[kind](np.random.default_rng(seed))) for seed in range(5)]
+    assert sum(position > DAY / 2 and position // DAY != 5 for month in months for position in month) <= 4
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("change", [400, -400, None], ids=["spike", "dip", "zero"])
+def test_a_brief_incident_fires_at_once_at_any_step(step, change):
+    values = traffic(10, STEPS[step])
+    start = int(8.3 * STEPS[step])
+    values[start : start + 3] = values[start : start + 3] + change if change else 0
+    result = detect(values, step)
+    assert positions(result.alerts, step) == [start, start + 7]
+    assert result.alerts.direction.iloc[0] == ("up" if change == 400 else "down")
+
+
+def test_it_is_useful_after_a_hundred_points():
+    values = noise(120)
+    values[100] += 15
+    assert fired(values) == [100]
+
+
+@pytest.mark.parametrize("step", ["1min", "10min", "1h"])
+@pytest.mark.parametrize(
+    "shift", [lambda x: x + 120, lambda x: x * 0.6, lambda x: x * 3], ids=["+", "less", "more"]
+)
+def test_a_lasting_level_is_one_incident_that_ends_once_learnt(step, shift):
+    a_day = STEPS[step]
+    values, start = traffic(40, a_day), int(15.5 * a_day)
+    values[start:] = shift(values[start:])
+    result = detect(values, step)
+    assert len(result.alerts) == 2
+    begin, end = positions(result.alerts, step)
+    assert start <= begin <= start + 15 and end <= start + 2 * a_day
+
+
+def test_a_small_level_shift_is_caught_on_the_first_day():
+    values = noise(1200)
+    values[800:] += 5
+    (position,) = fired(values)
+    assert 800 <= position < 815
+
+
+@pytest.mark.parametrize("step", ["1min", "10min", "1h"])
+def test_a_missing_daily_peak_is_one_incident(step):
+    a_day = STEPS[step]
+    shape = rhythm(20, a_day)
+    shape[16 * a_day : 17 * a_day] = shape[16 * a_day : 17 * a_day].clip(max=1)
+    (alert,) = firing(detect(1000 * shape + noise(len(shape), 0, 20), step)).itertuples()
+    assert alert.direction == "down" and at(16 * 24 + 8, "1h") <= alert.time <= at(16 * 24 + 11, "1h")
+
+
+@pytest.mark.parametrize("factor", [4, 0.05])
+def test_a_change_of_variance_is_one_incident(factor):
+    values = noise(12 * DAY, 0)
+    values[8 * DAY :] *= factor
+    (position,) = fired(100 + values)
+    assert 8 * DAY <= position < 8 * DAY + 60
+
+
+@pytest.mark.parametrize("first", [2, 9, 12], ids=["early", "later", "on a saturday"])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_repeat_of_last_weeks_outage_fires_like_the_first(first, share):
+    values, starts = traffic(21), [first * DAY + 800, (first + 7) * DAY + 800]
+    for start in starts:
+        values[start : start + 90] *= share
+    assert positions(detect(values).alerts) == [starts[0], starts[0] + 94, starts[1], starts[1] + 94]
+
+
+def test_an_incident_leaves_the_forecast_and_the_band_as_they_were():
+    values = traffic(12)
+    clean = detect(values).scores
+    values[9 * DAY + 600 : 9 * DAY + 720] *= 3
+    after = slice(9 * DAY + 780, None)
+    hurt = detect(values).scores
+    assert (hurt.expected - clean.expected)[after].abs().quantile(0.99) < 30
+    assert ((hurt.upper - hurt.lower) / (clean.upper - clean.lower))[after].median() < 1.2
+
+
+@pytest.mark.parametrize("days", [0.02, 2, 25])
+def test_zero_is_never_the_new_normal(days):
+    values, start, end = traffic(45).round(), 10 * DAY + 700, int((10 + days) * DAY) + 700
+    values[start:end] = 0
+    result = detect(values)
+    assert result.scores.anomaly[start:end].all()
+    assert positions(result.alerts) == [start, end + 4]
+    assert result.alerts.severity.iloc[0] == "critical"
+
+
+def test_zeros_are_an_outage_even_where_noise_is_as_large_as_the_level():
+    values = np.random.default_rng(0).lognormal(4, 0.8, 3 * DAY)
+    values[4000:4030] = 0
+    assert positions(detect(values).alerts)[-2:] == [4002, 4034]
+
+
+@pytest.mark.parametrize("step", ["1min", "1h"])
+def test_a_shop_that_closes_is_no_outage_but_one_that_fails_to_open_is(step):
+    hours = np.arange(35 * STEPS[step]) * 24 / STEPS[step]
+    is_open = (hours % 24 >= 9) & (hours % 24 < 18) & (hours // 24 % 7 != 5) & (hours // 24 != 30)
+    alerts = firing(detect(np.random.default_rng(0).poisson(200 * is_open), step))
+    (time,) = alerts.time[alerts.time > at(7, "1D")]
+    assert at(30 * 24 + 9, "1h") <= time <= at(30 * 24 + 10, "1h")
+
+
+@pytest.mark.parametrize("minutes", [1, 10, 60])
+def test_a_nightly_job_is_quiet_after_a_few_nights_but_not_by_day(minutes):
+    values = noise(len(MONTH), 100, 3) + 300 * ((HOUR_OF_DAY >= 2) & (2 + minutes / 60 > HOUR_OF_DAY))
+    values[25 * DAY + 800] += 300
+    assert [position for position in fired(values) if position > 3 * DAY] == [25 * DAY + 800]
+
+
+@pytest.mark.parametrize("start", ["2026-03-10", "2026-10-06"])
+@pytest.mark.parametrize("step", ["5min", "1h"])
+def test_a_clock_change_is_no_alert(start, step):
+    times = pd.date_range(start, pd.Timestamp(start) + pd.Timedelta("28D"), freq=step, tz="Europe/Berlin")
+    values = np.where((times.hour >= 8) & (times.hour < 18), 1000, 200) + noise(len(times), 0, 10)
+    frame = pd.DataFrame({"time": times, "value": values})
+    alerts = firing(sa.detect(frame, time="time", value="value", detector="auto", timezone="Europe/Berlin"))
+    assert not (alerts.time > times[0] + pd.Timedelta("7D")).any()
+
+
+def test_gaps_empty_values_and_repeated_times_keep_the_season_in_phase():
+    frame = series(traffic(14, 144), "10min")
+    frame.loc[np.random.default_rng(0).choice(1500, 100), "value"] = np.nan
+    frame.loc[1900, "value"] += 400
+    frame = pd.concat([frame.drop(range(1200, 1270)), frame.iloc[1400:1420]])
+    assert positions(firing(sa.detect(frame, time="time", value="value", detector="auto")), "10min") == [1900]
+
+
+def test_daily_data_learns_weekends_and_a_yearly_dip():
+    days = pd.date_range("2020-02-01", "2024-03-01", tz="UTC")
+    holidays = (days.month == 12) & (days.day >= 24) & (days.day <= 26)
+    values = (
+        1000 * np.where(days.day_of_week >= 5, 0.7, 1) * np.where(holidays | (days == "2023-06-14"), 0.4, 1)
+    )
+    frame = pd.DataFrame({"time": days, "value": values + noise(len(days), 0, 15)})
+    alerts = firing(sa.detect(frame, time="time", value="value", detector="auto"))
+    assert [f"{time:%F}" for time in alerts.time if time.year > 2020] == ["2023-06-14"]
+
+
+@pytest.mark.parametrize("level", [0, 5000, -0.1])
+def test_a_constant_series_is_quiet(level):
+    scores = detect(np.full(3 * DAY, level)).scores.iloc[100:]
+    assert (scores.score < 1e-6).all() and np.allclose(scores.expected, level)
+
+
+def test_a_smooth_curve_without_noise_is_quiet():
+    assert fired(1000 * rhythm(20)) == []
+
+
+@pytest.mark.parametrize("size", [50, 0.37])
+def test_a_spike_among_zeros_has_no_echo_and_its_repeat_fires(size):
+    values = np.zeros(20 * DAY)
+    values[[2000, 15000]] = size
+    assert fired(values) == [2000, 15000]
+
+
+def test_a_burst_among_small_counts_fires():
+    values = np.random.default_rng(0).choice(4, 5 * DAY, p=[0.85, 0.1, 0.04, 0.01])
+    values[5000] = 30
+    assert fired(values) == [5000]
+
+
+def test_the_score_follows_the_size_of_a_change_after_a_constant_run():
+    scores = [Auto().update([5000] * 3000 + [value]).score[-1] for value in (5001, 5500, 9000)]
+    assert scores[0] < 1 < scores[1] < scores[2]
+
+
+@pytest.mark.parametrize("start", [300, 5000])
+def test_a_smaller_incident_fires_an_hour_after_a_huge_spike(start):
+    values = noise(6000, 100, 3)
+    values[start], values[start + 60] = 10_000, 160
+    assert fired(values) == [start, start + 60]
+
+
+def test_a_value_that_hovers_at_the_edge_is_one_incident():
+    values = noise(6000)
+    values[5000:5200] += detect(values).scores.upper[5000] - 100
+    assert len(fired(values)) == 1
+
+
+def test_sensitivity_gives_more_alerts():
+    values = noise(10 * DAY)
+    values[2000::1000] += np.linspace(4, 16, 13)
+    counts = [len(fired(values, sensitivity=sensitivity)) for sensitivity in (0.3, 1, 2.5)]
+    assert counts[0] < counts[1] < counts[2]
+
+
+def test_a_point_is_outside_its_band_just_when_it_is_anomalous():
+    values = np.random.default_rng(0).poisson(30 * rhythm(12)).astype(float)
+    values[9000], values[12000:12200], values[15000:15020] = 200, values[12000:12200] + 25, 0
+    scores = detect(values).scores.dropna()
+    assert scores.anomaly.sum() > 50 and (scores.lower >= 0).all()
+    assert (scores.anomaly == ((scores.value < scores.lower) | (scores.value > scores.upper))).all()
+
+
+def test_an_alert_says_what_was_usual_at_that_time():
+    values = traffic(10)
+    values[9 * DAY + 845] = 400
+    (alert,) = firing(detect(values)).itertuples()
+    assert alert.expected == pytest.approx(1600, abs=30)
+    assert "fell to 400" in alert.message and "usual on a Wednesday at 14:05" in alert.message
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_the_unit_makes_no_difference(unit):
+    values = traffic(5)
+    values[6000] += 400
+    assert fired(values * unit) == fired(values) == [6000]
+
+
+def test_the_largest_numbers_leave_no_harm():
+    values = noise(20_000)
+    values[[1000, 1001, 19_000]] = np.finfo(float).max, np.finfo(float).min, 130
+    verdict = Auto().update(values)
+    assert np.isfinite(verdict.score[100:]).all() and verdict.anomaly[[1000, 19_000]].all()
+
+
+def test_a_series_takes_under_100_kb():
+    assert sum(array.nbytes for array in Auto().allocate(1, 1).values()) < 100_000
