@@ -206,7 +206,7 @@ def test_a_wrong_password_and_an_unknown_authority_are_named(client):
     topic = Topic()
     with (
         Reading(secured(topic, client, password="hunter2")) as one,
-        Reading(secured(topic, client, tls=True)) as two,
+        Reading(secured(Topic(), client, tls=True)) as two,
     ):
         assert "authentication" in until(lambda: one.once().trouble).lower()
         assert "hunter2" not in one.progress.trouble

@@ -18,17 +18,19 @@ from stream_anomaly_connectors.kafka.seam import MOST_MESSAGES, PATIENCE, KafkaT
 class _LastComplaint(logging.Handler):
     """A wrong password, certificate or topic comes as a timeout. Only the client's log has the cause."""
 
-    cause, when = "", 0.0
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.latest: dict[str | None, tuple[float, str]] = {}  # by thread, which is named after its client
 
     def emit(self, record: logging.LogRecord) -> None:
         found = re.search(r"Connection (?:lost|failed): (?:.*Error: )?(.*)", record.getMessage())
         if found and not re.search("Timeout|disconnected", found[0]):  # these follow from the cause
-            self.cause, self.when = found[1], time.monotonic()
+            self.latest[record.threadName] = time.monotonic(), found[1]
         elif record.name == "kafka.cluster" and str(record.msg).startswith("Topic"):
-            self.cause, self.when = record.getMessage(), time.monotonic()
+            self.latest[record.threadName] = time.monotonic(), record.getMessage()
 
 
-_complaint = _LastComplaint(logging.WARNING)
+_complaint = _LastComplaint()
 logging.getLogger("kafka").addHandler(_complaint)
 logging.getLogger("kafka").propagate = False
 
@@ -36,9 +38,10 @@ logging.getLogger("kafka").propagate = False
 class _Client:
     def __init__(self, connection: Connection, kind: Any, **own: Any) -> None:
         self._connection, self._topic = connection, connection.topic
+        self._id = connection.options.get("client_id", f"stream-anomaly-{connection.topic}")
         settings: dict[str, Any] = {
             "bootstrap_servers": list(connection.brokers),
-            "client_id": "stream-anomaly",
+            "client_id": self._id,
             "security_protocol": connection.protocol,
             "bootstrap_timeout_ms": PATIENCE * 1000,
             "reconnect_backoff_max_ms": 1000,
@@ -80,7 +83,8 @@ class _Client:
             raise InputError(plain(f"options: {error}")) from None
         except (errors.KafkaError, OSError) as error:
             kind = TooLarge if isinstance(error, errors.MessageSizeTooLargeError) else KafkaTrouble
-            raise kind(plain(_complaint.cause if _complaint.when > start else str(error))) from None
+            when, cause = _complaint.latest.get(f"kafka-io-{self._id}", (0, ""))
+            raise kind(plain(cause if when > start else str(error))) from None
 
 
 class PythonConsumer(_Client):
