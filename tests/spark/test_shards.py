@@ -103,6 +103,7 @@ CASES = {
     "more shards than keys": (views, config_of(COUNTS, shards=20)),
     "auto": (views, config_of({**COUNTS, "detector": "auto"})),
     "different keys and muters": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),
+    "points muted by buckets": (awkward, config_of(COUNTS, EACH | {"alert": {"muted_by": "counts"}})),
     "awkward": (awkward, config_of(EACH, COUNTS, where="value > 97")),
 }
 
