@@ -1,10 +1,10 @@
 # From the project's root: docker build -f docker/Dockerfile -t stream-anomaly .
 FROM python:3.13-slim AS build
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md docker/constraints.txt ./
 COPY stream_anomaly stream_anomaly
 COPY connectors connectors
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir ".[confluent]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[confluent]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /data detector

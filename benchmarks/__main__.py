@@ -1,0 +1,8 @@
+"""Runs every speed benchmark, each in a process of its own. It takes about 45 minutes."""
+
+import subprocess
+import sys
+
+for topic in ("online", "replay", "batch", "report", "live", "spark"):
+    print(f"\n{topic}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], check=False)
