@@ -57,6 +57,7 @@ CLEAN = {
         random.normal(20, 1, len(MONTH))
         + (random.random(len(MONTH)) < 0.01) * random.uniform(30, 60, len(MONTH))
     ),
+    "rare errors, as a rate": lambda random: random.poisson(0.005, len(MONTH)) / 270,
     "an hourly job": lambda random: random.normal(20, 1, len(MONTH)) + 50 * (MONTH % 60 == 7),
 }
 
@@ -152,6 +153,15 @@ def test_zero_is_never_the_new_normal(days):
     assert result.alerts.severity.iloc[0] == "critical"
 
 
+@pytest.mark.parametrize("night", [0.5, 150])
+def test_an_outage_that_begins_in_a_quiet_night_stays_firing(night):
+    counts = np.random.default_rng(0).poisson(night + 1500 * (rhythm(20) - 0.4))
+    counts[10 * DAY + 120 :] = 0
+    result = detect(counts)
+    assert len(result.alerts[result.alerts.time > at(2 * DAY)]) == 1
+    assert result.scores.anomaly[10 * DAY + 300 :].all()
+
+
 def test_zeros_are_an_outage_even_where_noise_is_as_large_as_the_level():
     values = np.random.default_rng(0).lognormal(4, 0.8, 3 * DAY)
     values[4000:4030] = 0
@@ -190,6 +200,11 @@ def test_gaps_empty_values_and_repeated_times_keep_the_season_in_phase():
     frame.loc[1900, "value"] += 400
     frame = pd.concat([frame.drop(range(1200, 1270)), frame.iloc[1400:1420]])
     assert positions(firing(sa.detect(frame, time="time", value="value", detector="auto")), "10min") == [1900]
+
+
+def test_a_silence_of_ten_days_leaves_the_seasons():
+    frame = series(traffic(30, 144), "10min").drop(range(1400, 2900))
+    assert firing(sa.detect(frame, time="time", value="value", detector="auto")).empty
 
 
 def test_daily_data_learns_weekends_and_a_yearly_dip():

@@ -21,6 +21,7 @@ from stream_anomaly.online.auto.views import (
     UNREST,
     UP,
     VIEWS,
+    hush_echo,
     learn_views,
     observe,
     score_views,
@@ -117,21 +118,26 @@ def _measure(own: Record, value: float, local: int) -> None:
 def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, int]:
     """The highest score, and its view."""
     forecasts, views = own.forecasts, own.views
-    zeros = chance_score(own.outage, value, quietest(own.seasons, forecasts.near), not own.noise.fractional)
+    least = quietest(
+        own.seasons, max(forecasts.near, forecasts.far) if own.seasons.cycles else forecasts.near
+    )
+    zeros = chance_score(own.outage, value, least, not own.noise.fractional)
     if own.pace.points < _WARM_UP:
         return 0.0, JUMP
     score_views(views, own.pace, forecasts, own.noise, max(own.incidents - (own.incident > 0), 0.0))
+    if not own.incident:
+        hush_echo(views, own.pace.points, forecasts.surprise)
     score, strangest = 0.0, JUMP
     for view, other in enumerate(views.scores):
         if other > score:
             score, strangest = other, view
     if _wants_news(own):
-        score_news(own.news, views, own.pace.points, own.noise.unit)
+        score_news(own.news, views, own.pace.points, own.noise)
         for view, other in enumerate(own.news.scores):
             if other > score:
                 score, strangest = other, _NEW_VALUE + view
     score = min(max(score, zeros), _HIGHEST_SCORE)
-    if latch(own.outage, value, time, score, limit, forecasts.near):
+    if latch(own.outage, value, time, score, limit, least):
         return own.outage.score, _OUT
     return score, JUMP if views.scores[JUMP] > limit else strangest  # the plainest reason that holds
 
@@ -153,7 +159,7 @@ def _explain(
         )
     lower, upper = expected - limit * edges[DOWN], expected + limit * edges[UP]
     if _wants_news(own):
-        low, high = records_band(own.news, own.views, own.noise.unit, expected, limit)
+        low, high = records_band(own.news, own.views, own.noise, expected, limit)
         lower, upper = max(lower, low), min(upper, high)
     if view != UNREST and excess > 0 and (excess > 1) == (lower <= value <= upper):
         edge = expected + (value - expected) / excess
@@ -193,7 +199,7 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
     incident = own.incident if own.incident <= pace.patience else 0
     wild = incident > 0 and max(scores[JUMP], scores[RUN]) > _CALM * limit
     glance(forecasts, value)
-    if not wild:
+    if not wild and not (own.views.habitual and not forecasts.homesick):
         follow(forecasts, value, pace.memory, own.noise.floor, not incident)
     closed = value == 0 and forecasts.best_far != FLAT and forecasts.rivals[forecasts.best_far].shape == 0
     if not own.views.habitual and not closed:  # closed hours say nothing about open ones

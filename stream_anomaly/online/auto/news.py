@@ -20,6 +20,7 @@ _POWER = (1.65, 0.3)
 
 _LEVEL_SHARE = 2.5  # LEVEL's figures, over VALUE's
 _LEVEL_MARGIN = 0.44
+_WHOLE = 2.5  # so that a count of 5 is no news after counts of 3
 _OVER_DRIFT = 1.35  # times DRIFT's high peaks, since steady growth sets records all the time
 
 NEWS = layout(
@@ -38,8 +39,8 @@ def observe_news(news: Record, points: int, value: float, departure: float) -> N
 
 
 @kernel
-def score_news(news: Record, views: Record, points: int, unit: float) -> None:
-    newest = news.departures[points % _SPAN]
+def score_news(news: Record, views: Record, points: int, noise: Record) -> None:
+    newest, unit = news.departures[points % _SPAN], noise.unit
     for view in (VALUE, LEVEL):
         value = _mean(news.values, points) if view == LEVEL else news.values[points % (2 * _SPAN)]
         gap = distance(news.seen[view], value)
@@ -48,15 +49,17 @@ def score_news(news: Record, views: Record, points: int, unit: float) -> None:
             departure = _mean(news.departures, 0) if view == LEVEL else newest
             side = int(departure < 0)
             far_out = borne_out(abs(departure), side, newest) / _edge(news, views, view, side, unit)
-            room = extent(news.seen[view]) * news.share * (_LEVEL_SHARE if view == LEVEL else 1.0)
+            room = (
+                extent(news.seen[LEVEL]) * news.share * _LEVEL_SHARE if view == LEVEL else _room(news, noise)
+            )
             news.scores[view] = min(gap / room, far_out)
 
 
 @kernel
-def records_band(news: Record, views: Record, unit: float, far: float, limit: float) -> tuple[float, float]:
+def records_band(news: Record, views: Record, noise: Record, far: float, limit: float) -> tuple[float, float]:
     """The values beyond which a record is anomalous."""
     low, high = ends(news.seen[VALUE])
-    room = limit * news.share * (high - low)
+    room, unit = limit * _room(news, noise), noise.unit
     lower = min(low - room, far - limit * _edge(news, views, VALUE, DOWN, unit))
     return lower, max(high + room, far + limit * _edge(news, views, VALUE, UP, unit))
 
@@ -74,6 +77,11 @@ def fit_news(news: Record, views: Record, pace: Record) -> None:
     for side in (UP, DOWN):
         peak = extrapolate(views.tails[JUMP, side], between(_POWER, pace), True)
         news.edges[side] = peak * between(_MARGIN, pace) * caution(pace)
+
+
+@inline
+def _room(news: Record, noise: Record) -> float:
+    return float(max(extent(news.seen[VALUE]) * news.share, 0.0 if noise.fractional else _WHOLE))
 
 
 @inline

@@ -10,6 +10,7 @@ _RECENT_SHARE = 0.4
 _CLIP = 4.0  # times the usual surprise: the most that one point counts for
 _SPIKE_CLIP = 300.0
 _SPIKE_SHARE = 0.1
+_STILL = 0.9  # the share of repeats from which spikes are all the noise that there is
 _WHOLE = 0.5  # the least noise of whole numbers
 _STUCK = 0.002  # of the level: the least noise of a series that mostly repeats its last value
 _ROUNDING, _SMALLEST = 1e-12, 1e-9
@@ -51,7 +52,7 @@ def listen(noise: Record, value: float, surprise: float, pace: Record, wild: boo
     noise.previous = value
     if points == 0:
         return
-    spike = min(size, _SPIKE_CLIP * noise.unit) if noise.spiky else size
+    spike = min(size, _SPIKE_CLIP * noise.unit) if noise.spiky and noise.repeats < _STILL else size
     noise.spiky += (spike - noise.spiky) / min(points, _SPIKY)
     size = min(size, _CLIP * noise.unit) if points > _BRIEF else size
     # To stay far off is no unrest, but to swing about is.

@@ -42,12 +42,12 @@ def chance_score(outage: Record, value: float, quietest: float, whole: bool) -> 
 
 
 @kernel
-def latch(outage: Record, value: float, time: int, score: float, limit: float, expected: float) -> bool:
-    """Whether the series is out: from an anomalous zero at a busy time until the next other value."""
+def latch(outage: Record, value: float, time: int, score: float, limit: float, quietest: float) -> bool:
+    """Whether the series is out: from an anomalous zero where none is usual until the next other value."""
     if value == 0 and outage.length:
         outage.length, outage.score = outage.length + 1, max(outage.score, score)
-    elif outage.run and score > limit:
-        outage.length, outage.began, outage.score, outage.expected = 1, time, score, expected
+    elif value == 0 and not outage.negative and quietest > 0 and score > limit:
+        outage.length, outage.began, outage.score, outage.expected = 1, time, score, quietest
     else:
         outage.length = 0
     return bool(outage.length)

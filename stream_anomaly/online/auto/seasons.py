@@ -120,6 +120,8 @@ def _look_back(seasons: Record, place: int, closes: bool) -> None:
     seasons.cycles = _gather(seasons, slot, day if day > 1 else 7, _SHORT_CYCLES, _MEAN, 0)
     short = median(found, seasons.cycles) if seasons.cycles else np.nan
     count = _gather(seasons, slot, 7 * day if day > 1 else 364, _LONG_CYCLES, _MEAN, 0)
+    if count and not seasons.cycles:  # after a long silence
+        short = median(found, count)
     if day > 1 and count < 2:
         # Weekends differ so often that the first is believed, and its Saturday speaks for its Sunday.
         weekday = (slot // day + 3) % 7
@@ -127,7 +129,7 @@ def _look_back(seasons: Record, place: int, closes: bool) -> None:
             count = _gather(seasons, slot, day, 1, _MEAN, 0)
         if weekday < _SATURDAY or (found[0] == 0 and not closes):
             count = 0
-    long = min(max(short, found[0]), found[1]) if count == 2 and seasons.cycles else short
+    long = min(max(short, found[0]), found[1]) if count == 2 else short
     seasons.usual[SHORT, place] = short
     seasons.usual[LONG, place] = median(found, count) if count % 2 else long
 

@@ -7,7 +7,7 @@ from stream_anomaly.online.auto.forecasts import slide
 from stream_anomaly.online.auto.records import Record, layout
 
 _BLOCKS = 192
-_HIGHEST = 1e4
+_HIGHEST = 1e6
 _HEAVY = 1.6  # the heaviness from which a tail may be a power law
 _STEEP = 1.5
 _HEAVIEST = 2.1  # beyond this the peaks are of two kinds, noise and spikes

@@ -31,6 +31,7 @@ _LIGHT = 1.15  # times the rare peaks over the typical: enough room over a tail 
 _MIRRORED = 0.5  # of the other side's edge, while a series is young or has both signs (sales and refunds)
 _OVER_ROUTINE = 1.2
 _HABIT = 4.0  # times the high peaks: a routine surprise this large is kept out of the tails and the noise
+_ECHO_POINTS, _ECHO_RATIO = 300, 2.2
 _SEASONED = 2 * DAY
 _LAG = 8  # points that a quick drift is measured over
 _DRIFT_BLOCKS = 16  # that DRIFT learns before it speaks
@@ -43,6 +44,8 @@ VIEWS = layout(
     seasoned=int,
     lagging=float,  # the level of a little while ago
     habitual=int,  # whether the point is a surprise that comes at this time as a rule
+    spike=float,  # the last large surprise
+    spike_at=int,
     jumps=(float, 3),
     signals=(float, _COUNT),  # in units of noise
     scores=(float, _COUNT),
@@ -61,7 +64,11 @@ def observe(views: Record, pace: Record, forecasts: Record, seasons: Record, noi
         views.seasoned, views.tails[DRIFT, UP].blocks, views.tails[DRIFT, DOWN].blocks = True, 0, 0
         views.tails[DRIFT, UP].peak = views.tails[DRIFT, DOWN].peak = 0.0
     # On the first days a slow drift can't be told from a season, so only a quick one counts.
-    drift = forecasts.drift if views.seasoned else forecasts.rivals[FLAT].near - views.lagging
+    drift = (
+        forecasts.drift * (seasons.cycles >= 2)
+        if views.seasoned
+        else forecasts.rivals[FLAT].near - views.lagging
+    )
     views.signals[DRIFT] = drift / noise.unit
     for side in (UP, DOWN):
         ordinary = views.tails[JUMP, side].typical * noise.unit_now
@@ -91,12 +98,27 @@ def score_views(views: Record, pace: Record, forecasts: Record, noise: Record, i
 
 
 @kernel
+def hush_echo(views: Record, points: int, surprise: float) -> None:
+    """Until the tails have had time to learn a habit, a lone spike like one just before is taken for one."""
+    if (
+        not views.seasoned
+        and points - views.spike_at < _ECHO_POINTS
+        and (surprise < 0) == (views.spike < 0)
+        and views.spike
+    ):
+        ratio = max(surprise / views.spike, views.spike / surprise)
+        views.scores[JUMP] = min(views.scores[JUMP], abs(ratio) / _ECHO_RATIO)
+
+
+@kernel
 def learn_views(views: Record, pace: Record, forecasts: Record, incident: int, signed: bool) -> bool:
     """Returns whether a block has ended, and so the tails have changed."""
     if not incident:
         views.lagging += (forecasts.rivals[FLAT].near - views.lagging) / min(pace.points + 1, _LAG)
     if pace.points < _SETTLING:
         return False
+    if abs(views.signals[JUMP]) > _HABIT * _LEAST[JUMP]:
+        views.spike, views.spike_at = forecasts.surprise, pace.points
     for view in range(_COUNT):
         if incident <= _ONSET[view] and not views.habitual:
             feed(views.tails[view, int(views.signals[view] < 0)], abs(views.signals[view]))
