@@ -79,7 +79,7 @@ def table_writer(path: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table],
     """Writes a table in parts, in the form that the name says."""
     with _writing(path) as file:
         if (form := form_of(path)) == "json":
-            yield lambda table: file.write(_JSON.encode_lines(table.to_pylist()))
+            yield lambda table: file.write(_JSON.encode_lines(_with_iso_times(table).to_pylist()))
         elif form == "parquet":
             from pyarrow import parquet
 
@@ -113,17 +113,21 @@ def _writing(path: Path) -> Iterator[pa.NativeFile]:
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
+    columns = [
+        _no_formulas(own) if pa.types.is_string(own.type) else own for own in map(plain, table.columns)
+    ]
+    return _with_iso_times(pa.table(columns, _no_formulas(pa.array(table.column_names)).to_pylist()))
+
+
+def _with_iso_times(table: pa.Table) -> pa.Table:
     columns = []
     for column in table.columns:
-        column = plain(column)
         if pa.types.is_timestamp(column.type):
             seconds = column.cast(pa.timestamp("s", column.type.tz), safe=False)
             column = (seconds if seconds.cast(column.type).equals(column) else column).cast(pa.string())
             column = pc.binary_replace_slice(column, 10, 11, "T")
-        elif pa.types.is_string(column.type):
-            column = _no_formulas(column)
         columns.append(column)
-    return pa.table(columns, _no_formulas(pa.array(table.column_names)).to_pylist())
+    return pa.table(columns, table.column_names)
 
 
 def _no_formulas(texts: pa.Array) -> pa.Array:

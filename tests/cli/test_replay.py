@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -41,7 +42,7 @@ def test_a_person_gets_a_table_in_local_time(cli, points):
     assert "1 incident in 600 points of 2 series." in out
 
 
-@pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz", "scores.parquet"])
+@pytest.mark.parametrize("name", ["scores.csv", "scores.csv.gz", "scores.parquet", "scores.jsonl"])
 def test_scores_are_the_same_for_a_shuffled_file(cli, frame, tmp_path, name):
     tables = []
     for rows in (frame, frame.sample(frac=1, random_state=0)):
@@ -49,11 +50,9 @@ def test_scores_are_the_same_for_a_shuffled_file(cli, frame, tmp_path, name):
         assert (
             cli("replay", tmp_path / "in.csv", "--key", "host", *Z, "--scores", tmp_path / name).status == 0
         )
-        table = (
-            pd.read_parquet(tmp_path / name)
-            if "parquet" in name
-            else pd.read_csv(tmp_path / name, parse_dates=["time"])
-        )
+        read = {"parquet": pd.read_parquet, "jsonl": partial(pd.read_json, lines=True)}
+        table = read.get(name.split(".")[1], pd.read_csv)(tmp_path / name)
+        table["time"] = pd.to_datetime(table.time)
         tables.append(table.sort_values(["time", "host"], ignore_index=True))
     scores = tables[0]
     assert scores.equals(tables[1])

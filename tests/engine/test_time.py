@@ -175,5 +175,5 @@ def test_skipped_time_is_missing_and_no_outage():
 
 def test_weekends_stay_routine_all_year():
     frame = series(noise(24 * 365), "1h")
-    frame = frame[frame.time.dt.hour.between(8, 17) & (frame.time.dt.dayofweek < 5)]
+    frame = frame[frame.time.dt.hour.between(8, 17) & (frame.time.dt.day_of_week < 5)]
     assert firing(sa.detect(frame, detector=Z), "no_data").time.max() < at(22, "1D")

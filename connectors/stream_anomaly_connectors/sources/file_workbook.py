@@ -14,7 +14,9 @@ def sheet_as_csv(path: Path, name: str, sheet: str | None) -> bytes:
     """Without `sheet`, the only one that has cells."""
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-            rows = book.get_sheet_by_name(_choose(book, name, sheet)).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(_choose(book, name, sheet), load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
     except CalamineError as error:
         raise InputError(f"{name} is a zip archive, or a damaged or encrypted workbook: {error}") from None
     margin = next(
@@ -28,7 +30,9 @@ def sheet_as_csv(path: Path, name: str, sheet: str | None) -> bytes:
 def _choose(book: CalamineWorkbook, name: str, sheet: str | None) -> str:
     names = book.sheet_names
     if sheet is None:
-        filled = [own for own in names if book.get_sheet_by_name(own).height] or names[:1]
+        filled = [
+            own for own in names if book.get_sheet_by_name(own, load_merged_cells=False).height
+        ] or names[:1]
         if len(filled) > 1:
             raise InputError(f"{name} has several sheets; name one with --sheet: {', '.join(filled)}")
         return filled[0]
