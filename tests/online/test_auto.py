@@ -80,10 +80,11 @@ def test_a_brief_incident_fires_at_once_at_any_step(step, change):
     assert result.alerts.direction.iloc[0] == ("up" if change == 400 else "down")
 
 
-def test_it_is_useful_after_a_hundred_points():
-    values = noise(120)
-    values[100] += 15
-    assert fired(values) == [100]
+@pytest.mark.parametrize("age", [100, 300, 1000])
+def test_it_is_useful_from_a_hundred_points_on(age):
+    values = noise(age + 20)
+    values[age] += 10
+    assert fired(values) == [age]
 
 
 @pytest.mark.parametrize("step", ["1min", "10min", "1h"])

@@ -15,11 +15,11 @@ _SPAN = 16  # points in LEVEL's mean
 
 # For a point a minute and a point an hour.
 _SHARE = (0.15, 0.02)  # of the range seen: how far from all earlier values a new one is
-_MARGIN = (1.4, 0.65)  # how far from the forecast, over JUMP's extrapolated tail
-_POWER = (1.65, 0.3)
+_MARGIN = (1.4, 0.62)  # how far from the forecast, over JUMP's extrapolated tail
+_POWER = (1.65, 0.12)
 
-_LEVEL_SHARE = 2.5  # LEVEL's figures, over VALUE's
-_LEVEL_MARGIN = 0.44
+_LEVEL_SHARE = 3.0  # LEVEL's figures, over VALUE's
+_LEVEL_MARGIN = 0.35
 _WHOLE = 2.5  # so that a count of 5 is no news after counts of 3
 _OVER_DRIFT = 1.35  # times DRIFT's high peaks, since steady growth sets records all the time
 

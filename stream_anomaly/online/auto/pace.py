@@ -10,8 +10,8 @@ _MEMORY_HOURS = 18.0
 _PATIENCE_HOURS = 6.0
 _FEWEST_POINTS = 24
 _BLOCK = 64
-_BEND = 0.75  # a point every five minutes is about halfway
-_YOUTH = 300.0  # points
+_BEND = 0.8  # a point every five minutes is about halfway
+_YOUTH = 370.0  # points
 _REVIEW = 32  # points between looks at the pace of irregular events
 
 PACE = layout(

@@ -15,18 +15,20 @@ UP, DOWN = range(2)
 # By view.
 _LEAST = (2.5, 1.2, 0.8, 0.27)  # the least that high peaks are taken to be
 _MARGIN = (1.1, 1.05, 1.5, 3.0)  # the edge, over the extrapolated tail
-_OVER_RARE = (2.3, 0.6, 1.1, 1.4)  # and at least, over the rare peaks
-_OVER_JUMPS = (0.0, 2.0, 0.5, 0.0)  # and over JUMP's high peaks, since routine spikes may come in a row
+_OVER_RARE = (2.6, 0.6, 1.1, 1.4)  # and at least, over the rare peaks
+_OVER_JUMPS = (0.0, 2.7, 0.6, 0.0)  # and over JUMP's high peaks, since routine spikes may come in a row
 _OVER_SPIKES = (0.0, 0.35, 0.0, 0.0)  # and over its rare ones, since bursts have shoulders
 _ONSET = (3, 0, 3, 3)  # points of an incident that are learnt, so that what keeps happening becomes routine
-_FATIGUE = (0.45, 0.45, 0.75, 0.75)  # how much each recent incident raises the edge
+_FATIGUE = (0.25, 0.25, 0.75, 0.75)  # how much each recent incident raises the edge
 _FORGIVEN = (1.0, 1.0, 0.0, 0.0)  # recent incidents that don't
 
 # For a point a minute and a point an hour. Fewer points give fewer chances of a false alert.
-_EASE = (1.0, 0.72)
-_POWER = (2.15, 0.3)
+_EASE = (1.0, 0.65)
+_POWER = (2.15, 0.23)
 
-_OVER_TOP = 2.2  # times the heaviness: so far over the highest peak is anomalous, however young the series
+_OVER_TOP = 2.7  # times the heaviness: this far over the highest peak is enough, however young the series
+_NORMAL_PEAK = 3.5  # rare jumps of normal noise; none larger shows a light tail long before the quantiles can
+_NORMAL_EDGE = 8.8
 _LIGHT = 1.15  # times the rare peaks over the typical: enough room over a tail that has proved light
 _MIRRORED = 0.5  # of the other side's edge, while a series is young or has both signs (sales and refunds)
 _OVER_ROUTINE = 1.2
@@ -147,16 +149,12 @@ def _fit_edge(views: Record, view: int, side: int, pace: Record) -> float:
     tail, jumps = views.tails[view, side], views.tails[JUMP, side]
     power = 0.0 if view == UNREST else between(_POWER, pace)  # UNREST is a logarithm already
     edge = extrapolate(tail, power, view == JUMP) * _MARGIN[view] * between(_EASE, pace) * caution(pace)
+    edge = min(edge, _OVER_TOP * heaviness(tail) * tail.top)
+    if view == JUMP:
+        edge = min(edge, _NORMAL_EDGE * max(tail.rare / _NORMAL_PEAK, 1.0) ** 4)
     spread = jumps.rare / jumps.typical * caution(pace) ** 2 * _LIGHT
-    over_rare, over_jumps = min(_OVER_RARE[view], spread), min(_OVER_JUMPS[view], spread)
-    return float(
-        max(
-            min(edge, _OVER_TOP * heaviness(tail) * tail.top),
-            over_rare * tail.rare,
-            over_jumps * jumps.high,
-            _OVER_SPIKES[view] * jumps.rare,
-        )
-    )
+    edge = max(edge, min(_OVER_RARE[view], spread) * tail.rare, _OVER_SPIKES[view] * jumps.rare)
+    return float(max(edge, min(_OVER_JUMPS[view], spread) * jumps.high))
 
 
 @inline
