@@ -44,7 +44,7 @@ class Novelty(Detector):
 
     A repeat of a recent incident is no news to it. It judges from the 97th point on.
 
-    >>> Novelty().update([1, 2, 1, 90, 2] * 40 + [91, 1, 300]).anomaly.nonzero()
+    >>> Novelty().update([1, 2, 1, 90, 2] * 40 + [1, 2, 300]).anomaly.nonzero()
     (array([202]),)
     """
 

@@ -30,6 +30,7 @@ SEASONS = layout(
     filled=int,  # points in this slot
     phase=float,  # from -0.5 at the slot's start to 0.5 at its end
     cycles=int,  # earlier short cycles that have this slot
+    cycles_after=int,
     usual=(float, (2, 3)),  # by season, in the slots before, now and after
     routine=(float, 2),  # the surprise that comes at this time as a rule, upwards and downwards
     found=(float, _SHORT_CYCLES),  # room to sort in
@@ -93,9 +94,16 @@ def _enter(seasons: Record, slot: int, closes: bool) -> None:
     for passed in range(max(seasons.last + 1, slot - _SLOTS + 1), slot + 1):
         for field in range(3):
             seasons.ring[(passed - seasons.first) % _SLOTS, field] = np.nan
+    moves = (
+        1 if slot == seasons.slot + 1 and slot > seasons.first else 3
+    )  # the next slot was looked up already
     seasons.slot, seasons.last, seasons.filled = slot, max(seasons.last, slot), 0
-    for place in (_BEFORE, _AFTER, _NOW):
-        _look_back(seasons, place, closes)
+    for ahead in range(2 - moves, 2):
+        for season in range(2):
+            for place in (_BEFORE, _NOW):
+                seasons.usual[season, place] = seasons.usual[season, place + 1]
+        seasons.cycles = seasons.cycles_after
+        _look_back(seasons, slot + ahead, closes)
     # A slot's mean says little about a point on a corner of the curve, such as the edge of a nightly job.
     corner = 0.0
     for season in range(2):
@@ -114,13 +122,13 @@ def _enter(seasons: Record, slot: int, closes: bool) -> None:
 
 
 @kernel
-def _look_back(seasons: Record, place: int, closes: bool) -> None:
-    """Medians over earlier cycles, so that one incident doesn't become a habit."""
-    slot, day, found = seasons.slot + place - _NOW, seasons.slots_a_day, seasons.found
-    seasons.cycles = _gather(seasons, slot, day if day > 1 else 7, _SHORT_CYCLES, _MEAN, 0)
-    short = median(found, seasons.cycles) if seasons.cycles else np.nan
+def _look_back(seasons: Record, slot: int, closes: bool) -> None:
+    """Fills the place after now with medians over earlier cycles, which ignore a single incident."""
+    day, found = seasons.slots_a_day, seasons.found
+    cycles = seasons.cycles_after = _gather(seasons, slot, day if day > 1 else 7, _SHORT_CYCLES, _MEAN, 0)
+    short = median(found, cycles) if cycles else np.nan
     count = _gather(seasons, slot, 7 * day if day > 1 else 364, _LONG_CYCLES, _MEAN, 0)
-    if count and not seasons.cycles:  # after a long silence
+    if count and not cycles:  # after a long silence
         short = median(found, count)
     if day > 1 and count < 2:
         # Weekends differ so often that the first is believed, and its Saturday speaks for its Sunday.
@@ -130,8 +138,8 @@ def _look_back(seasons: Record, place: int, closes: bool) -> None:
         if weekday < _SATURDAY or (found[0] == 0 and not closes):
             count = 0
     long = min(max(short, found[0]), found[1]) if count == 2 else short
-    seasons.usual[SHORT, place] = short
-    seasons.usual[LONG, place] = median(found, count) if count % 2 else long
+    seasons.usual[SHORT, _AFTER] = short
+    seasons.usual[LONG, _AFTER] = median(found, count) if count % 2 else long
 
 
 @kernel
