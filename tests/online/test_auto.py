@@ -299,3 +299,11 @@ def test_the_largest_numbers_leave_no_harm():
 
 def test_a_series_takes_under_100_kb():
     assert sum(array.nbytes for array in Auto().allocate(1, 1).values()) < 100_000
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(0, 1), (1, 0)], ids=["error rate", "up"])
+def test_a_flag_that_flips_fires_each_time_but_a_stray_one_does_not(usual, odd):
+    values = np.full(1500, usual)
+    values[[300, *range(500, 550), *range(1200, 1210)]] = odd
+    alerts = sa.detect(series(values), detector="auto").alerts
+    assert [time.hour * 60 + time.minute for time in alerts.time] == [502, 554, 1203, 1214]

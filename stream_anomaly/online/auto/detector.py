@@ -109,7 +109,7 @@ def _measure(own: Record, value: float, local: int) -> None:
     forecast(forecasts, own.seasons, own.pace, local, value, size, closes(own.outage))
     if not own.pace.step and abs(forecasts.departure) < abs(forecasts.surprise):
         forecasts.surprise = forecasts.departure  # a run of like events is no level to fall from
-    gauge(own.noise, value, forecasts.near)
+    gauge(own.noise, value, forecasts.near, own.pace.points)
     observe(own.views, own.pace, forecasts, own.seasons, own.noise)
     observe_news(own.news, own.pace.points, value, 0.0 if own.views.habitual else forecasts.departure)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.outage import PROOF, RARE
 from stream_anomaly.online.auto.records import Record, layout
 
 _BRIEF, _RECENT, _SPIKY = 24, 60, 4000  # points to average over
@@ -12,11 +13,14 @@ _SPIKE_CLIP = 300.0
 _SPIKE_SHARE = 0.04
 _STILL = 0.9  # the share of repeats from which spikes are all the noise that there is
 _WHOLE = 0.5  # the least noise of whole numbers
+_COUNTED = 5  # points of one departure, so that a long one doesn't excuse the next
 _STUCK = 0.002  # of the level: the least noise of a series that mostly repeats its last value
 _ROUNDING, _SMALLEST = 1e-12, 1e-9
 
 NOISE = layout(
     fractional=int,
+    off=int,  # points in a row that differ from the level
+    were_off=int,
     previous=float,
     surprise=float,  # the last one
     repeats=float,  # the share of points that equal the one before
@@ -31,12 +35,25 @@ NOISE = layout(
 
 
 @kernel
-def gauge(noise: Record, value: float, level: float) -> None:
+def gauge(noise: Record, value: float, level: float, points: int) -> None:
     noise.fractional |= value != np.floor(value)
+    counts = not (noise.fractional or _has_flipped(noise, value != level, points))
     least = abs(level) * (_STUCK if noise.repeats > 0.5 else _ROUNDING)
-    noise.floor = max(_SPIKE_SHARE * noise.spiky, least, 0.0 if noise.fractional else _WHOLE) or _SMALLEST
+    noise.floor = max(_SPIKE_SHARE * noise.spiky, least, _WHOLE if counts else 0.0) or _SMALLEST
     noise.unit = max(noise.lasting, noise.floor)
     noise.unit_now = max(_RECENT_SHARE * noise.recent + (1 - _RECENT_SHARE) * noise.lasting, noise.floor)
+
+
+@inline
+def _has_flipped(noise: Record, differs: bool, points: int) -> bool:
+    """Whether a steady series has been off for too long to be a small count that is off by chance.
+
+    That tells a flag such as `up`, or an error rate of exactly 1, from a stray event.
+    """
+    noise.were_off += 0 if differs else min(noise.off, _COUNTED)
+    noise.off = noise.off + 1 if differs else 0
+    chance = (noise.were_off + 1) / (points + 2)
+    return bool(chance < RARE and -np.log(chance) * noise.off > PROOF)
 
 
 @inline

@@ -6,8 +6,8 @@ from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.records import Record, layout
 
 _BUSY = 0.25  # of the series' mean
-_RARE = 0.05  # zeros that are commoner than this at busy times prove nothing
-_PROOF = 16  # a run of zeros is anomalous when its chance is under e ** -16
+RARE = 0.05  # zeros that are commoner than this at busy times prove nothing
+PROOF = 16  # a run of zeros is anomalous when its chance is under e ** -16
 _COUNTED = 15  # points of an outage that count towards that chance
 _CLOSES = 0.1  # the share of zeros from which a series is one that closes
 
@@ -34,7 +34,7 @@ def chance_score(outage: Record, value: float, quietest: float, whole: bool) -> 
     score = 0.0
     if outage.run:
         chance = max((outage.busy_zeros + 1) / (outage.busy_points + 2), np.exp(-quietest) if whole else 0.0)
-        score = -np.log(chance) * outage.run / _PROOF if chance < _RARE else 0.0
+        score = -np.log(chance) * outage.run / PROOF if chance < RARE else 0.0
     if busy and outage.length < _COUNTED:
         outage.busy_points += 1
         outage.busy_zeros += value == 0
