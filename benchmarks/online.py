@@ -4,17 +4,20 @@ from collections import deque
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from pysad.models import SeasonalHybridESD
 from river import anomaly
 
 import stream_anomaly as sa
 from benchmarks.timing import compare, report, seconds
 
-POINTS = 2_000_000
+POINTS, BATCH = 2_000_000, 20_000
 
 
 def rate(make, values):
-    return len(values) / seconds(lambda: make().update(values))
+    """In batches, as a stream brings them."""
+    batches = np.array_split(values, max(len(values) // BATCH, 1))
+    return len(values) / seconds(lambda: deque(map(make().update, batches), 0))
 
 
 def river_rate(make, rows):
@@ -43,6 +46,10 @@ def main():
     compare("robust-z, a point at a time", singly, "GaussianScorer", gaussian, 0.5)
     for kind in (sa.online.Auto, sa.online.Novelty):
         compare(f"{kind.name}, minutes", rate(kind, daily), "GaussianScorer", gaussian, 2)
+    hours = pd.date_range("2000-01-01", periods=200_000, freq="h")
+    by_the_hour = (flat + 30 * np.sin(np.arange(POINTS) * 2 * np.pi / 24))[: len(hours)]
+    ours = len(hours) / seconds(lambda: sa.online.Auto().update(by_the_hour, hours))
+    compare("auto, hours", ours, "GaussianScorer", gaussian, 2)
     size = sum(array.nbytes for array in sa.online.Auto().allocate(1, 1).values())
     report("auto, state of a series", f"{size / 1000:.0f} KB", "100 KB", size <= 100_000)
 
@@ -50,7 +57,7 @@ def main():
     trees = river_rate(anomaly.HalfSpaceTrees, [(dict(enumerate(row)),) for row in table[:20_000].tolist()])
     compare("mahalanobis, 8 columns", rate(sa.online.Mahalanobis, table), "HalfSpaceTrees", trees, 150)
 
-    hourly = (flat + 30 * np.sin(np.arange(POINTS) * 2 * np.pi / 24))[:50_000]
+    hourly = by_the_hour[:50_000]
     ours = rate(partial(sa.online.SHESD, period=24, window=337), hourly)
     model = SeasonalHybridESD(24, 337, direction="both").fit(hourly[:337, None])
     pysad = 200 / seconds(lambda: model.fit_score(hourly[337:537, None]))
