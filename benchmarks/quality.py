@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from stream_anomaly.cli import main
-from stream_anomaly.online import DETECTORS
+
+DETECTORS = ("auto", "novelty", "robust-z", "shesd", "mahalanobis")
 
 if __name__ == "__main__":
     for folder in map(Path, sys.argv[1:]):
