@@ -14,7 +14,8 @@ import pandas as pd
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert
-from stream_anomaly.config import Config, overlay, read_config
+from stream_anomaly.config import Config
+from stream_anomaly.config_file import overlay, read_config
 from stream_anomaly.engine.scores import score_schema
 from stream_anomaly.report import notebook
 from stream_anomaly.report.incidents import Incident, incidents_of

@@ -16,7 +16,7 @@ def check(
     ] = False,
 ) -> None:
     """Check a config for `run`, look at its source and its state, and list refused alerts."""
-    from stream_anomaly.config import load_config
+    from stream_anomaly.config_file import load_config
     from stream_anomaly.runners.live import checks
 
     failed = []

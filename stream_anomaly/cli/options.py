@@ -91,7 +91,8 @@ def parameters(texts: list[str] | None) -> dict[str, Any]:
 def configure(
     path: Path | None, derive: list[str] | None, where: list[str] | None, **options: Any
 ) -> "Config":
-    from stream_anomaly.config import Config, overlay, read_config
+    from stream_anomaly.config import Config
+    from stream_anomaly.config_file import overlay, read_config
 
     options["where"] = where and reduce("({}) AND ({})".format, where)
     given = {name: option for name, option in options.items() if option not in ([], {})}

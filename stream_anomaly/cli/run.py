@@ -27,7 +27,7 @@ def run(
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
 
-    from stream_anomaly.config import read_config
+    from stream_anomaly.config_file import read_config
     from stream_anomaly.runners.live import service
 
     gc.set_threshold(100_000)  # each batch makes many small objects, and none of them a cycle

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stream_anomaly.config import load_config, read_config
+from stream_anomaly.config_file import load_config, read_config
 from stream_anomaly.runners import wiring
 from tests.live.harness import NOON, Simulation, outline
 
