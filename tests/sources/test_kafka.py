@@ -1,5 +1,7 @@
 import os
+import threading
 import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -7,6 +9,7 @@ from confluent_kafka.admin import NewPartitions
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.kafka.confluent import ConfluentConsumer
+from stream_anomaly_connectors.kafka.python import PythonConsumer
 from stream_anomaly_connectors.kafka.seam import Polled
 from stream_anomaly_connectors.sources import kafka
 from stream_anomaly_connectors.sources.kafka import Kafka
@@ -208,9 +211,24 @@ def test_a_wrong_password_and_an_unknown_authority_are_named(client):
         Reading(secured(topic, client, password="hunter2")) as one,
         Reading(secured(Topic(), client, tls=True)) as two,
     ):
-        assert "authentication" in until(lambda: one.once().trouble).lower()
+        # A first attempt may just time out; a later one then has the cause.
+        until(lambda: "authentication" in str(one.once().trouble).lower())
         assert "hunter2" not in one.progress.trouble
-        assert "certificate" in until(lambda: two.once().trouble).lower()
+        until(lambda: "certificate" in str(two.once().trouble).lower())
+
+
+def test_a_commit_that_hangs_is_reported_as_trouble(monkeypatch):
+    answered = threading.Event()
+    monkeypatch.setattr(kafka, "_LONGEST_LOOK", 2)
+    monkeypatch.setattr(PythonConsumer, "commit", lambda *_: answered.wait(60))
+    topic = Topic()
+    topic.send([b"{}"])
+    with closing(Kafka.parse(topic.settings("kafka-python")).open({})) as reader:
+        until(lambda: reader.read(0.05, ())[0].bodies)
+        reader.saved({"offsets": {0: 1}})
+        assert until(lambda: reader.read(0.05, ())[1].trouble) == "no broker answers"
+        answered.set()
+        until(lambda: not reader.read(0.05, ())[1].trouble)
 
 
 def test_a_password_goes_over_tls_unless_told_otherwise():

@@ -12,12 +12,13 @@ from pydantic import Field
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.kafka import clients
 from stream_anomaly_connectors.kafka.connection import Connection
-from stream_anomaly_connectors.kafka.seam import Consumer, KafkaTrouble
+from stream_anomaly_connectors.kafka.seam import PATIENCE, Consumer, KafkaTrouble
 from stream_anomaly_connectors.sources.live import Messages, Progress, Source
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 0.5  # seconds
+_LONGEST_LOOK = 3 * PATIENCE
 _COMMIT_EVERY, _COMMIT_AGAIN_AFTER = 2, 300
 _MOST_FRUITLESS = 2000  # polls, which take 40 seconds or more
 
@@ -52,6 +53,8 @@ class KafkaReader:
             raise self._lookout.failure
         sight, messages, lost = self._lookout.sight, Messages(), []
         trouble, before = sight.trouble, dict(self._offsets)
+        if sight.checked and time.time_ns() - sight.checked > _LONGEST_LOOK * 1e9:
+            trouble = trouble or "no broker answers"  # librdkafka's commit waits for one without limit
         try:
             if sight.bounds and not trouble:
                 self._consumer = self._consumer or clients.consumer(self._source, self._source.group)
