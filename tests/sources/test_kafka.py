@@ -211,10 +211,9 @@ def test_a_wrong_password_and_an_unknown_authority_are_named(client):
         Reading(secured(topic, client, password="hunter2")) as one,
         Reading(secured(Topic(), client, tls=True)) as two,
     ):
-        # A first attempt may just time out; a later one then has the cause.
-        until(lambda: "authentication" in str(one.once().trouble).lower())
+        assert "authentication" in until(lambda: one.once().trouble).lower()
         assert "hunter2" not in one.progress.trouble
-        until(lambda: "certificate" in str(two.once().trouble).lower())
+        assert "certificate" in until(lambda: two.once().trouble).lower()
 
 
 def test_a_commit_that_hangs_is_reported_as_trouble(monkeypatch):

@@ -21,11 +21,14 @@ class _LastComplaint(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.latest: dict[str | None, tuple[float, str]] = {}  # by thread, which is named after its client
+        self.hung_up: dict[str | None, float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         found = re.search(r"Connection (?:lost|failed): (?:.*Error: )?(.*)", record.getMessage())
         if found and not re.search("Timeout|disconnected", found[0]):  # these follow from the cause
             self.latest[record.threadName] = time.monotonic(), found[1]
+        elif found and "socket disconnected" in found[1]:
+            self.hung_up[record.threadName] = time.monotonic()
         elif record.name == "kafka.cluster" and str(record.msg).startswith("Topic"):
             self.latest[record.threadName] = time.monotonic(), record.getMessage()
 
@@ -83,8 +86,17 @@ class _Client:
             raise InputError(plain(f"options: {error}")) from None
         except (errors.KafkaError, OSError) as error:
             kind = TooLarge if isinstance(error, errors.MessageSizeTooLargeError) else KafkaTrouble
-            when, cause = _complaint.latest.get(f"kafka-io-{self._id}", (0, ""))
-            raise kind(plain(cause if when > start else str(error))) from None
+            raise kind(plain(self._cause(start) or str(error))) from None
+
+    def _cause(self, since: float) -> str | None:
+        thread = f"kafka-io-{self._id}"
+        when, cause = _complaint.latest.get(thread, (0, ""))
+        if when > since:
+            return cause
+        # A broker refuses a password and hangs up, and the client may notice only the second.
+        if self._connection.sasl and _complaint.hung_up.get(thread, 0) > since:
+            return "the broker hung up, as it does when authentication fails; check the username and password"
+        return None
 
 
 class PythonConsumer(_Client):
