@@ -60,7 +60,7 @@ def replay(
     master: options.Master = None,
 ) -> None:
     """Run files of points or events through a detector, and show the incidents."""
-    from stream_anomaly.cli import outputs, summary
+    from stream_anomaly.cli import outputs, summary, tables
     from stream_anomaly.engine.scores import score_schema
     from stream_anomaly.runners import replay as runner
     from stream_anomaly.runners.files import open_files
@@ -91,7 +91,7 @@ def replay(
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
 
-    open_scores = partial(outputs.table_writer, scores, score_schema(settings)) if scores else nullcontext
+    open_scores = partial(tables.table_writer, scores, score_schema(settings)) if scores else nullcontext
     for_a_person = outputs.STANDARD not in (alerts, scores, report)
     watchers = summary.watchers(table=for_a_person, report=bool(report))
     with ExitStack() as stack:

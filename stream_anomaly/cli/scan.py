@@ -47,7 +47,7 @@ def scan(
 ) -> None:
     """Find a table's outlying rows with a batch method."""
     from stream_anomaly.batch import find_method
-    from stream_anomaly.cli import outputs
+    from stream_anomaly.cli import outputs, tables
     from stream_anomaly.rows.request import Request
     from stream_anomaly.runners import cleaning
     from stream_anomaly.runners import scan as runner
@@ -64,7 +64,7 @@ def scan(
     outputs.check_outputs([out, plot], [file])
     if plot == outputs.STANDARD:
         raise InputError("--plot needs a file's name")
-    form = outputs.form_of(out) if out else None
+    form = tables.form_of(out) if out else None
     request = Request(
         time=time,
         time_format=time_format,
@@ -78,13 +78,12 @@ def scan(
 
     if out and form == "json":
         outputs.write_lines(out, cleaning.as_records(found, treat))
-    elif out and form == "parquet":
-        table = cleaning.with_numbers(found, cleaning.as_table(found, treat))
-        with outputs.table_writer(out, table.schema) as write:
-            write(table)
     elif out:
-        separator = "\t" if form == "tsv" else ";" if found.reader.commas_likely else ","
-        outputs.write_csv(out, cleaning.as_table(found, treat), separator, cleaning.decimal_mark(found))
+        table = cleaning.as_table(found, treat)
+        table = cleaning.with_numbers(found, table) if form == "parquet" else table
+        separator = ";" if found.reader.commas_likely else ","
+        with tables.table_writer(out, table.schema, separator, cleaning.decimal_mark(found)) as write:
+            write(table)
     if plot:
         _write_plot(found, plot, plot_kind)
     show = note if out == outputs.STANDARD else lambda line: print(printable(line))

@@ -60,7 +60,7 @@ def test_other_columns_come_out_as_they_went_in(cli, table, frame):
         )
     )
     assert out.drop(columns=["score", "outlier"]).equals(frame)
-    assert out.index[out.outlier == "True"].tolist() == [10] and out.score[5] == ""
+    assert out.index[out.outlier == "true"].tolist() == [10] and out.score[5] == ""
 
 
 @pytest.mark.parametrize("method", batch.METHODS)
@@ -181,4 +181,4 @@ def test_shesd_follows_the_times_of_shuffled_rows_with_gaps(cli, tmp_path):
     )
     words = ["--method", "shesd", "--set", "period=24", "--set", "alpha=1e-6", "--out", "-"]
     out = as_written(cli("scan", tmp_path / "in.csv", *words))
-    assert out.time[out.outlier == "True"].tolist() == [str(at(400, "1h"))]
+    assert out.time[out.outlier == "true"].tolist() == [str(at(400, "1h"))]
