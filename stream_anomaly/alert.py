@@ -9,6 +9,8 @@ Kind = Literal["anomaly", "no_data"]
 Severity = Literal["warning", "critical"]
 Reason = Literal["recovered", "new_normal", "expired"]
 
+FIGURES = ("value", "expected", "lower", "upper", "score")
+
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The start or the end of an incident. The ids follow from the content, so a repeat has the same."""

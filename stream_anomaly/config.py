@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, field_validator, model_validator
 
 from stream_anomaly.durations import SECOND
-from stream_anomaly.errors import suggest
+from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.online import DEFAULT, AnyDetector, make_detector
 from stream_anomaly.rows.request import Request
 from stream_anomaly.settings import Duration, Names, Settings
@@ -161,6 +161,12 @@ class Config(Settings):
             sheet=self.sheet,
             counts_events=all(monitor.every or monitor.alert.each for monitor in self.monitors),
         )
+
+    def require_values(self) -> None:
+        """For a stream, whose columns can't be looked over beforehand."""
+        for monitor in self.monitors:
+            if monitor.lacks_values:
+                raise InputError(f"the monitor {monitor.name!r} needs a `value`, or `every` to count rows")
 
     def with_values(self, numbers: Sequence[str]) -> "Config":
         """Gives the input's numeric columns to the monitors that name no value."""

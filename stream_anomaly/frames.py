@@ -13,7 +13,7 @@ import msgspec
 import pandas as pd
 import pyarrow as pa
 
-from stream_anomaly.alert import Alert
+from stream_anomaly.alert import FIGURES, Alert
 from stream_anomaly.config import Config
 from stream_anomaly.config_file import overlay, read_config
 from stream_anomaly.engine.scores import score_schema
@@ -24,8 +24,6 @@ from stream_anomaly.runners.files import Input, open_table
 from stream_anomaly.runners.replay import OnScores, replay
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
-
-_FIGURES = ("value", "expected", "lower", "upper", "score")
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +97,7 @@ def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
         frame[name] = (
             pd.to_datetime(frame[name], utc=True, format="ISO8601").dt.as_unit("ns").dt.tz_convert(zone)
         )
-    return frame.astype(dict.fromkeys(_FIGURES, float))
+    return frame.astype(dict.fromkeys(FIGURES, float))
 
 
 def _without_zone(frame: pd.DataFrame) -> pd.DataFrame:

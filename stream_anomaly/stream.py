@@ -41,8 +41,7 @@ class Stream:
     ) -> None:
         self._config = configure(config, options)
         self._zone_given = "timezone" in self._config.model_fields_set
-        if lacking := [monitor.name for monitor in self._config.monitors if monitor.lacks_values]:
-            raise InputError(f"the monitor {lacking[0]!r} needs a `value`, or `every` to count rows")
+        self._config.require_values()
         self._engine = Engine(self._config, on_scores and (lambda table: on_scores(table.to_pandas())))
         self._gate = LeapGate(self._engine.skipped)
         self._shaper: Shaper | None = None

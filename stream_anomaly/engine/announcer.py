@@ -8,16 +8,13 @@ from typing import Any
 
 import msgspec
 
-from stream_anomaly.alert import Alert, Kind, Reason
+from stream_anomaly.alert import FIGURES, Alert, Kind, Reason
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine import wording
 from stream_anomaly.engine.keys import Key
 from stream_anomaly.engine.readings import Moment, Reading
 from stream_anomaly.engine.watcher import Watcher
 from stream_anomaly.zone import as_text
-
-_CRITICAL = 2  # times the threshold
-_FIGURES = ("value", "expected", "lower", "upper", "score")
 
 
 class Open(msgspec.Struct):
@@ -30,20 +27,29 @@ class Announcer:
     def __init__(self, monitor: MonitorConfig, zone: str, watchers: Sequence[Watcher]) -> None:
         self._monitor, self._zone, self._watchers = monitor, zone, watchers
         self.open: dict[tuple[int, Kind], Open] = {}
+        self.tells_escalations = False
         self._made: list[tuple[Moment, Alert]] = []
         self._open_by_key: Counter[Key] = Counter()
         self._changes: defaultdict[Key, list[tuple[Moment, int]]] = defaultdict(list)
 
-    def fire(self, at: Reading, started: int) -> None:
-        assert at.figures is not None
-        detector, figures = self._monitor.detector, at.figures
-        critical = at.strength >= _CRITICAL or figures["value"] == 0 < figures["expected"]
-        words = wording.anomaly(detector.phrases[at.view], figures, at.point[0], self._zone)
-        alert = self._firing("anomaly", at, started, critical, words)
+    def fire(self, at: Reading, started: int, critical: bool) -> None:
+        alert = self._firing("anomaly", at, started, critical, self._words(at))
         if self._monitor.alert.each:
             self._made.append((at.moment, alert))
         else:
             self._begin(Open(at.series, started, alert), at.moment)
+
+    def escalate(self, at: Reading) -> None:
+        """An open warning has become critical."""
+        incident = self.open[at.series, "anomaly"]
+        incident.alert = msgspec.structs.replace(
+            incident.alert,
+            id=digest(incident.alert.incident, "critical"),
+            severity="critical",
+            **self._facts(at, self._words(at)),
+        )
+        if self.tells_escalations:
+            self._made.append((at.moment, incident.alert))
 
     def fire_no_data(self, at: Reading, started: int) -> None:
         alert = self._firing("no_data", at, started, True, wording.no_data(at.time - started))
@@ -98,29 +104,32 @@ class Announcer:
             status="firing",
             kind=kind,
             severity="critical" if critical else "warning",
-            time=as_text(at.time),
             started=as_text(started),
             monitor=monitor.name,
             labels=at.labels,
-            metric=at.metric,
             detector=monitor.detector.name,
-            direction=None
-            if not at.figures
-            else "up"
-            if at.figures["value"] >= at.figures["expected"]
-            else "down",
-            message=f"{wording.subject(monitor, at.metric, at.labels)} {words}",
-            **_measures(at),
+            **self._facts(at, words),
         )
         for watcher in self._watchers:
             watcher.fired(at, alert)
         return alert
 
+    def _words(self, at: Reading) -> str:
+        assert at.figures is not None
+        return wording.anomaly(self._monitor.detector.phrases[at.view], at.figures, at.point[0], self._zone)
+
+    def _facts(self, at: Reading, words: str) -> dict[str, Any]:
+        """What a firing alert says of its point."""
+        direction = at.figures and ("up" if at.figures["value"] >= at.figures["expected"] else "down")
+        message = f"{wording.subject(self._monitor, at.metric, at.labels)} {words}"
+        facts = {"time": as_text(at.time), "metric": at.metric, "direction": direction, "message": message}
+        return facts | _measures(at)
+
 
 def abandoned(incident: Open, time: int) -> Alert:
     """Closes an incident whose monitor is no longer in the config as it was."""
     message = f"the monitor {incident.alert.monitor} was changed or removed, so its incident is closed"
-    return _resolved(incident.alert, "expired", time, message, dict.fromkeys(_FIGURES))
+    return _resolved(incident.alert, "expired", time, message, dict.fromkeys(FIGURES))
 
 
 def _resolved(first: Alert, reason: Reason, time: int, message: str, measures: dict[str, Any]) -> Alert:
@@ -132,7 +141,7 @@ def _resolved(first: Alert, reason: Reason, time: int, message: str, measures: d
 
 def _measures(at: Reading) -> dict[str, Any]:
     finite = {name: figure for name, figure in (at.figures or {}).items() if math.isfinite(figure)}
-    return {**dict.fromkeys(_FIGURES), **finite, "contributions": at.contributions, "row": at.row}
+    return {**dict.fromkeys(FIGURES), **finite, "contributions": at.contributions, "row": at.row}
 
 
 def digest(*content: object) -> str:

@@ -52,6 +52,12 @@ class Engine:
             monitor.watchers.append(kind(monitor.config, monitor.series))
         return self
 
+    def with_escalations(self) -> Self:
+        """A warning that becomes critical fires again, for the sinks that take only critical alerts."""
+        for monitor in self._monitors.values():
+            monitor.announcer.tells_escalations = True
+        return self
+
     def watchers(self, kind: type[_W]) -> list[_W]:
         return [
             own for monitor in self._monitors.values() for own in monitor.watchers if isinstance(own, kind)

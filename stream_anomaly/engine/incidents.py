@@ -11,14 +11,15 @@ from stream_anomaly.engine.judged import Judged
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
-FIRED, RECOVERED, NEW_NORMAL = 1, 2, 3
+WARNING, CRITICAL, ESCALATED, RECOVERED, NEW_NORMAL = 1, 2, 3, 4, 5
 
 _CALM = 0.7  # of the threshold: a value that hovers at the threshold doesn't end its incident
+_CRITICAL = 2  # times the threshold
 _LASTING = 8  # anomalous points, before a level can count as the new normal
 _SERIES = np.dtype(
     [
         ("judged", np.int64),
-        ("firing", np.int64),
+        ("firing", np.int64),  # WARNING, CRITICAL or 0
         ("started", np.int64),
         ("odd", np.int64),  # anomalous points since then
         ("calm", np.int64),  # points in a row
@@ -41,15 +42,10 @@ class Incidents:
 
     def wanted(self, judged: Judged) -> Flags:
         """The points that are anything but calm, less those of a direction or size that isn't wanted."""
-        wanted = judged.strength > _CALM
-        rules, at = self._rules, np.flatnonzero(wanted)
-        columns = strangest_columns(judged.verdicts, at)
-        expected = judged.verdicts.expected[at, columns]
-        departure = judged.points.values[at, columns] - expected
-        size = {"both": np.abs(departure), "up": departure, "down": -departure}[rules.direction]
-        wanted[at] = ~(
-            size < np.maximum(rules.min_deviation, rules.min_relative_deviation * np.abs(expected))
-        )
+        rules, wanted = self._rules, judged.strength > _CALM
+        sign = {"both": 0, "up": 1, "down": -1}[rules.direction]
+        least = (float(rules.min_deviation), float(rules.min_relative_deviation))
+        _drop_unwanted(wanted, judged.points.values, judged.verdicts, sign, least)
         return wanted
 
     def track(self, judged: Judged, wanted: Flags, may_fire: Flags) -> Events:
@@ -81,8 +77,25 @@ class Incidents:
         self.series[series[series < len(self.series)]] = 0
 
 
-def strangest_columns(verdicts: Verdicts, points: Ints) -> Ints:
-    return np.asarray(np.nan_to_num(verdicts.share[points], nan=-np.inf).argmax(axis=1))
+@kernel
+def strangest_column(shares: Floats, point: int) -> int:
+    best = 0
+    for column in range(1, shares.shape[1]):
+        if shares[point, column] > shares[point, best] or np.isnan(shares[point, best]):
+            best = column
+    return best
+
+
+@kernel
+def _drop_unwanted(
+    wanted: Flags, values: Floats, verdicts: Verdicts, sign: int, least: tuple[float, float]
+) -> None:
+    for i in range(len(wanted)):
+        if wanted[i]:
+            column = strangest_column(verdicts.share, i)
+            departure = values[i, column] - verdicts.expected[i, column]
+            size = sign * departure if sign else abs(departure)
+            wanted[i] = not size < max(least[0], least[1] * abs(verdicts.expected[i, column]))
 
 
 @kernel
@@ -107,20 +120,19 @@ def _track(
                 continue
             own["judged"] += 1
             if wanted[i] and strength[i] > 1:
+                column = strangest_column(verdicts.share, i)
+                is_outage = values[i, column] == 0 < verdicts.expected[i, column]
+                severity = CRITICAL if strength[i] >= _CRITICAL or is_outage else WARNING
                 if own["odd"] == 0:
-                    own["started"], own["departure"], own["column"] = times[i], 0.0, 0
-                    for column in range(1, values.shape[1]):
-                        best = verdicts.share[i, own["column"]]
-                        if np.isnan(best) or verdicts.share[i, column] > best:
-                            own["column"] = column
+                    own["started"], own["departure"], own["column"] = times[i], 0.0, column
                 own["expected"] = verdicts.expected[i, own["column"]]
                 own["departure"] += values[i, own["column"]] - own["expected"]
                 own["odd"] += 1
                 own["calm"] = 0
-                if not own["firing"] and own["odd"] >= fire_after and may_fire[i]:
-                    out.kind[i], out.started[i] = FIRED, own["started"]
+                if own["firing"] < severity and (own["firing"] or own["odd"] >= fire_after) and may_fire[i]:
+                    out.kind[i], out.started[i] = ESCALATED if own["firing"] else severity, own["started"]
                     if resolve_after:
-                        own["firing"] = 1
+                        own["firing"] = severity
                     else:  # each odd row is an incident of its own
                         own["odd"] = 0
             elif not own["firing"]:

@@ -6,7 +6,6 @@ from itertools import repeat
 import numpy as np
 import pyarrow as pa
 
-from stream_anomaly.alert import Reason
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.absence import Absence
 from stream_anomaly.engine.aggregates import Aggregate
@@ -15,7 +14,7 @@ from stream_anomaly.engine.arrivals import PARTIAL, Arrivals
 from stream_anomaly.engine.blocks import Blocks
 from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.grid import Grid
-from stream_anomaly.engine.incidents import FIRED, NEW_NORMAL, Incidents
+from stream_anomaly.engine.incidents import CRITICAL, ESCALATED, NEW_NORMAL, WARNING, Incidents
 from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.quiet import Quiet
@@ -198,12 +197,15 @@ class Monitor:
             may_fire[i] = not self._quiet.muted(int(points.series[i]), self._readings.moment(judged.known, i))
         events = self.incidents.track(judged, wanted, may_fire)
         for i in np.flatnonzero(events.kind).tolist():
-            reading = self._readings.of(judged, i)
-            if events.kind[i] == FIRED:
-                self.announcer.fire(reading, int(events.started[i]))
+            reading, kind = self._readings.of(judged, i), events.kind.item(i)
+            if kind in (WARNING, CRITICAL):
+                self.announcer.fire(reading, events.started.item(i), kind == CRITICAL)
+            elif kind == ESCALATED:
+                self.announcer.escalate(reading)
             else:
-                reason: Reason = "new_normal" if events.kind[i] == NEW_NORMAL else "recovered"
-                self.announcer.resolve(reading, "anomaly", reason)
+                self.announcer.resolve(
+                    reading, "anomaly", "new_normal" if kind == NEW_NORMAL else "recovered"
+                )
         yield Scored(points, verdicts, anomaly)
 
     def _flush(self, series: Ints) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
-from stream_anomaly.engine.incidents import strangest_columns
+from stream_anomaly.engine.incidents import strangest_column
 from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.series import Series
@@ -25,7 +25,6 @@ class Reading(NamedTuple):
     moment: Moment
     point: tuple[int, int]  # its own time, and how many earlier points of the series share that
     figures: dict[str, float] | None = None  # value, expected, lower, upper and score
-    strength: float = 0
     view: int = 0
     contributions: dict[str, float] | None = None
     row: dict[str, Any] | None = None
@@ -52,7 +51,7 @@ class Readings:
         points, verdicts = judged.points, judged.verdicts
         series, column, shares = int(points.series[i]), 0, None
         if self._monitor.detector.multivariate:
-            column = int(strangest_columns(verdicts, np.array([i]))[0])
+            column = strangest_column(verdicts.share, i)
             shares = dict(zip(self._series.metrics, np.nan_to_num(verdicts.share[i]).tolist(), strict=True))
         figures = {
             "value": points.values.item(i, column),
@@ -69,7 +68,6 @@ class Readings:
             self.moment(judged.known, i),
             (points.time.item(i), judged.tie.item(i)),
             figures,
-            judged.strength.item(i),
             verdicts.view.item(i),
             shares,
             judged.cells(i),

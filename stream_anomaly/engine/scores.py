@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.alert import FIGURES
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.series import Series
 from stream_anomaly.points import Flags, Verdicts
 
-_FIGURES = ("value", "expected", "lower", "upper", "score")
-_OURS = {"time", "monitor", "metric", *_FIGURES, "anomaly"}
+_OURS = {"time", "monitor", "metric", *FIGURES, "anomaly"}
 
 
 class Scored(NamedTuple):
@@ -31,7 +31,7 @@ def score_schema(config: Config) -> pa.Schema:
     return pa.schema(
         [("time", pa.timestamp("ns", "UTC"))]
         + [(name, pa.string()) for name in texts]
-        + [(name, pa.float64()) for name in _FIGURES]
+        + [(name, pa.float64()) for name in FIGURES]
         + [("anomaly", pa.bool_())]
         + [("monitor", pa.string())] * (len(config.monitors) > 1)
     )
@@ -55,7 +55,7 @@ def score_table(
     }
     for place, name in enumerate(monitor.key):
         table[heading(name)] = pa.array([series.keys[key][place] for key in keys.tolist()]).take(key_of)
-    for name, figures in zip(_FIGURES, [*(cell[order].ravel() for cell in cells), score[point]], strict=True):
+    for name, figures in zip(FIGURES, [*(cell[order].ravel() for cell in cells), score[point]], strict=True):
         table[name] = pa.array(figures, from_pandas=True)  # NaN becomes an empty cell
     for name in set(schema.names) - set(table):
         table[name] = pa.repeat(

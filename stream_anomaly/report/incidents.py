@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from stream_anomaly.alert import Alert
 from stream_anomaly.durations import format_duration
 from stream_anomaly.zone import as_nanoseconds
 
 
 class Incident(NamedTuple):
-    alert: Alert  # the one that fired
+    alert: Alert  # the one that fired, with the worst severity that the incident reached
     end: Alert | None
     ongoing: bool  # an odd row that is an incident of its own has no end, and yet is over
 
@@ -37,9 +39,14 @@ class Incident(NamedTuple):
 
 def incidents_of(alerts: Sequence[Alert], still_firing: Iterable[Alert]) -> list[Incident]:
     ends = {alert.incident: alert for alert in alerts if alert.status == "resolved"}
-    ongoing = {alert.incident for alert in still_firing}
+    ongoing = {alert.incident: alert for alert in still_firing}
+    latest = ends | ongoing
     return [
-        Incident(alert, ends.get(alert.incident), alert.incident in ongoing)
+        Incident(
+            replace(alert, severity=latest.get(alert.incident, alert).severity),
+            ends.get(alert.incident),
+            alert.incident in ongoing,
+        )
         for alert in alerts
         if alert.status == "firing"
     ]

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import stream_anomaly as sa
-from tests.helpers import at, events, firing, merged, noise, random_cuts, run_engine, series
+from stream_anomaly.config import Config
+from stream_anomaly.engine.engine import Engine
+from tests.helpers import at, events, firing, merged, noise, random_cuts, run_engine, series, typed
 
 Z = {"type": "robust-z", "threshold": 8}
 
@@ -35,6 +37,21 @@ def test_a_value_that_hovers_at_the_threshold_is_one_incident():
 
 def test_severity_follows_the_score():
     assert firing(detect(bumped({400: 111, 500: 140}))).severity.tolist() == ["warning", "critical"]
+
+
+def test_a_warning_that_grows_ends_as_critical_and_fires_again_only_on_request():
+    frame = bumped({(400, 403): 111, (403, 406): 140})
+    alerts, _ = run_engine([{"value": "value", "detector": Z}], frame)
+    assert [(alert.status, alert.severity) for alert in alerts] == [
+        ("firing", "warning"),
+        ("resolved", "critical"),
+    ]
+
+    engine = Engine(Config.parse({"monitors": [{"value": "value", "detector": Z}]})).with_escalations()
+    first, worse, last = engine.feed(typed(frame))
+    assert [first, last] == alerts and len({first.id, worse.id, last.id}) == 3
+    assert (worse.status, worse.severity, worse.value) == ("firing", "critical", 140)
+    assert (worse.incident, worse.started) == (first.incident, first.started)
 
 
 @pytest.mark.parametrize(
