@@ -1,9 +1,12 @@
 """Judges points on arrival. The state is in blocks, to grow without copying and be saved in parts."""
 
+import mmap
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.judged import Judged, kept_cells
@@ -11,7 +14,6 @@ from stream_anomaly.online import Detector
 from stream_anomaly.points import Floats, Ints, Points, Saved, State, Verdicts
 from stream_anomaly.zone import to_local
 
-# Under 4 MiB, NumPy asks for no huge pages, so memory is committed only as a series' history grows.
 _BLOCK_BYTES = 4_000_000
 _MOST_ROWS = 1024
 
@@ -25,14 +27,9 @@ class Blocks:
         kept: tuple[str, ...],
         stretch: Callable[[Ints], Floats | None] | None,
     ) -> None:
-        self._detector, self._columns, self._zone, self._kept, self._stretch = (
-            detector,
-            columns,
-            zone,
-            kept,
-            stretch,
-        )
-        self.row_bytes = sum(array.nbytes for array in detector.allocate(1, columns).values())
+        self._detector, self._zone, self._kept, self._stretch = detector, zone, kept, stretch
+        self._row = detector.allocate(1, columns)
+        self.row_bytes = sum(array.nbytes for array in self._row.values())
         self._rows = min(max(_BLOCK_BYTES // self.row_bytes, 1), _MOST_ROWS)
         self._blocks: dict[int, State] = {}
         self._used: dict[int, int] = {}  # rows of each block
@@ -93,7 +90,13 @@ class Blocks:
 
     def _block(self, number: int, rows: int) -> State:
         if number not in self._blocks:
-            self._blocks[number] = self._detector.allocate(self._rows, self._columns)
+            self._blocks[number] = {name: _untouched(row, self._rows) for name, row in self._row.items()}
         self._used[number] = max(self._used.get(number, 0), rows)
         self._changed.add(number)
         return self._blocks[number]
+
+
+def _untouched(row: NDArray[Any], rows: int) -> NDArray[Any]:
+    """Zeros that take up memory only as a series' history grows. malloc's may be wiped already."""
+    pages = mmap.mmap(-1, max(rows * row.nbytes, 1), access=mmap.ACCESS_COPY)
+    return np.ndarray((rows, *row.shape[1:]), row.dtype, pages)

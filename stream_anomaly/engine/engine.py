@@ -82,6 +82,11 @@ class Engine:
         """Nobody watched until this time: what is absent counts as missing, not as an outage."""
         return self._each(lambda monitor: monitor.skip(time))
 
+    def defer_expiry(self, span: int) -> None:
+        """Nobody watched for so long, so it doesn't count towards forgetting a series."""
+        for monitor in self._monitors.values():
+            monitor.timeline.series["expiry"] += span
+
     def expire(self, time: int) -> list[Alert]:
         """Forgets the series that have long been silent, and closes their incidents."""
         return self._each(lambda monitor: monitor.expire(time))

@@ -24,7 +24,7 @@ def blank(series: int, memory: np.dtype[Any]) -> State:
 
 
 def records(state: State, memory: np.dtype[Any]) -> Records:
-    return state["memory"].reshape(-1).view(memory)
+    return np.frombuffer(state["memory"], memory)
 
 
 @inline
