@@ -21,7 +21,7 @@ from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.keeper import Keeper
 from stream_anomaly.runners.live.state import StateFolder
-from stream_anomaly.runners.live.stream import Tick
+from stream_anomaly.runners.live.tick import Tick
 from stream_anomaly_connectors.sources.live import Messages
 from tests.services import until
 
@@ -56,7 +56,7 @@ class Simulation:
         self.intake = Intake(config, lambda *_: None)
         self.folder = StateFolder(self.path, threading.Event())
         self.folder.ledger.read("PRAGMA synchronous = OFF")
-        delivery = Delivery(config, wiring.make_sinks(config), self.folder.ledger)
+        delivery = Delivery(config, wiring.make_sinks(config), self.folder)
         self.keeper = Keeper(self.content, config, self.folder, delivery)
         self.sink, self.checked = delivery.couriers[0].sink.name, None
         self.skipped = self.keeper.stream.engine.skipped.counts

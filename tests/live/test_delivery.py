@@ -7,8 +7,7 @@ import pytest
 
 from stream_anomaly.config import Config
 from stream_anomaly.runners import wiring
-from stream_anomaly.runners.live import delivery, outbox, summaries
-from stream_anomaly.runners.live.keeper import NO_TICKS
+from stream_anomaly.runners.live import delivery, outbox, summaries, watchdog
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly_connectors.sinks.alertmanager import Alertmanager
 from tests.services import Receiver, alert, free_address, until
@@ -22,12 +21,11 @@ class Post:
     def __init__(self, path, *sinks):
         config = Config.parse({"monitors": MONITORS, "sinks": sinks})
         self.folder = StateFolder(path, threading.Event())
-        self.delivery = delivery.Delivery(config, wiring.make_sinks(config), self.folder.ledger)
+        self.delivery = delivery.Delivery(config, wiring.make_sinks(config), self.folder)
         self.delivery.start()
 
     def raise_(self, *alerts):
-        self.folder.record(NO_TICKS, self.delivery.parcels(alerts))
-        self.delivery.wake()
+        self.delivery.post(alerts)
 
     def backlogs(self):
         return outbox.backlogs(self.folder.ledger)
@@ -150,6 +148,57 @@ def test_routes_choose_the_firing_alerts_and_the_resolved_ones_follow_them(post,
     office.raise_(alert("a", "resolved"), alert("mild", "resolved"))
     office.drain()
     assert ids(receiver) == ["a-firing", "a-resolved"]
+
+
+def test_a_warning_that_grows_critical_reaches_only_those_who_had_not_heard(post, receiver):
+    with Receiver() as pager, Receiver() as manager:
+        office = post(
+            hook(receiver),
+            hook(pager, "pagerduty", routing_key="k", severity="critical"),
+            hook(manager, "alertmanager"),
+        )
+        for step in (
+            alert(severity="warning"),
+            alert(id="a-critical", metric="other"),
+            alert(status="resolved", metric="other"),
+        ):
+            office.raise_(step)
+            office.drain()
+    assert [(body["id"], body["severity"]) for body in receiver.accepted] == [
+        ("a-firing", "warning"),
+        ("a-resolved", "critical"),
+    ]
+    events = [(event["event_action"], event["dedup_key"]) for event in pager.accepted]
+    assert events == [("trigger", "a"), ("resolve", "a")]
+    labels = [one["labels"] for posted in manager.accepted for one in posted]
+    assert len(labels) >= 2 and all(one == labels[0] for one in labels)
+
+
+def test_warnings_in_a_summary_are_not_told_again_when_they_grow_critical(post, receiver):
+    office, names = post(hook(receiver, "pagerduty", routing_key="k")), list("abcdefgh")
+    office.raise_(*(alert(name, severity="warning") for name in names))
+    office.drain()
+    office.raise_(*(alert(name, id=f"{name}-critical") for name in names))
+    office.raise_(*(alert(name, "resolved") for name in names))
+    office.drain()
+    assert [event["event_action"] for event in receiver.accepted] == ["trigger", "resolve"]
+
+
+def test_a_source_that_stays_away_is_one_incident_for_all_sinks_through_restarts(post, receiver, monkeypatch):
+    def watch(*steps):
+        office = post(hook(receiver, monitors="main", severity="critical"))
+        dog = watchdog.Watchdog(office.delivery, "the topic")
+        for cause in steps:
+            dog.failing(cause) if cause else dog.working()
+        office.drain()
+        return [(body["monitor"], body["status"]) for body in receiver.accepted]
+
+    assert watch("a hiccup", "a hiccup", None) == []
+    monkeypatch.setattr(watchdog, "_PATIENCE", 0)
+    assert watch("refused", "refused") == watch("refused") == [("_source", "firing")]
+    assert watch(None, None) == [("_source", "firing"), ("_source", "resolved")]
+    assert receiver.accepted[0]["incident"] == receiver.accepted[1]["incident"]
+    assert "cannot read the topic: refused" in receiver.accepted[0]["message"]
 
 
 def test_a_storm_is_one_page_which_resolves_with_its_last_incident(post, receiver):

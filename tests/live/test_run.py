@@ -3,11 +3,14 @@
 import json
 import resource
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
+from stream_anomaly.runners.live import service, watchdog
 from tests.live.harness import POINTS, QUICK, Running, point
 from tests.services import Receiver, Topic, both_clients, control_kafka, free_address, needs_own_kafka, until
 
@@ -81,6 +84,28 @@ def test_a_full_disk_pauses_the_service_and_loses_nothing(tmp_path):
         with Running(tmp_path, content):
             until(lambda: len(receiver.accepted) == 2)
     assert [body["value"] for body in receiver.accepted] == [900, 800]
+
+
+def test_a_source_that_cannot_be_read_is_an_incident(tmp_path, monkeypatch):
+    monkeypatch.setattr(watchdog, "_PATIENCE", 0.1)
+    path, stopping = tmp_path / "points.jsonl", threading.Event()
+    with Receiver() as receiver, ThreadPoolExecutor() as pool:
+        content = {
+            "source": {"type": "file", "path": str(path)},
+            "monitors": [POINTS],
+            "sinks": [{"type": "webhook", "url": receiver.url}],
+            "state": str(tmp_path / "state"),
+            "metrics": 0,
+        }
+        running = pool.submit(service.run, content, stopping)
+        try:
+            until(lambda: receiver.accepted or running.done())
+            path.touch()
+            until(lambda: len(receiver.accepted) > 1 or running.done())
+        finally:
+            stopping.set()
+        running.result()
+    assert outline(receiver) == [("_source", "firing"), ("_source", "resolved")]
 
 
 @needs_own_kafka

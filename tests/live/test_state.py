@@ -9,7 +9,7 @@ import yaml
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners.live.state import StateFolder
 from tests.live.harness import COUNTS, NOON, POINTS, QUICK, Simulation, outline, point, points
-from tests.live.test_time import events, warm
+from tests.live.test_time import DAY, events, warm
 from tests.services import Receiver
 
 FIRED, RESOLVED = ("points", "firing"), ("points", "resolved")
@@ -130,6 +130,33 @@ def test_a_replay_warms_up_a_run(replay, tmp_path, source_starts):
     assert run.skipped == ({"already in the state": 997 * 5} if source_starts == -4000 else {})
     run.wait(25)
     assert outline(run.alerts) == [("counts", "firing")]
+
+
+@pytest.mark.parametrize("first_row_after", [0, 100])
+@pytest.mark.parametrize("monitor", [COUNTS, POINTS | {"alert": {}}])
+def test_a_history_that_ended_long_ago_warms_up_a_run(replay, tmp_path, monitor, first_row_after):
+    end = NOON - 60 * DAY
+    history = events(end - 1000, end) + points(end - 1000, end, "gone")
+    replay(history, monitor | {"key": "host"}, "--state", tmp_path / "state")
+    run = Simulation(tmp_path / "state", monitor | {"key": "host"})
+    run.wait(first_row_after)
+    run.flow(80)
+    assert run.alerts == []
+    (summary,) = run.keeper.stream.engine.summaries()
+    assert (summary.series, summary.learning) == (6, 0)
+    run.wait(80)
+    assert sorted(alert.labels["host"] for alert in run.alerts) == ["h0", "h1", "h2", "h3", "h4"]
+
+
+def test_a_sink_for_critical_alerts_hears_once_of_a_warning_that_grows(tmp_path):
+    run = warm(tmp_path, POINTS, sinks=[{"type": "stdout", "severity": "critical"}])
+    run.tick([point(run.now, "h0", 125)])
+    assert (len(run.keeper.stream.engine.firing()), run.alerts) == (1, [])
+    run.tick([point(run.now, "h0", 900)])
+    assert outline(run.alerts) == [FIRED]
+    run.restart(crash=True)
+    run.flow(6)
+    assert outline(run.alerts) == [FIRED, RESOLVED]
 
 
 def test_an_incident_that_a_replay_leaves_open_is_announced_once(replay, tmp_path):

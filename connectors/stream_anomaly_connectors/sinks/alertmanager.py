@@ -19,6 +19,7 @@ _ANNOTATED = ("value", "expected", "lower", "upper", "score", "direction", "reas
 class Alertmanager(HttpSink):
     batch = 200
     repeat = 60
+    matches_fields = True
 
     def send(self, alerts: Sequence[Alert]) -> None:
         url, now = httpx.URL(self.url.get_secret_value()), datetime.now(UTC)

@@ -9,6 +9,8 @@ from pydantic import Field
 from stream_anomaly.alert import Alert, Severity
 from stream_anomaly.settings import Names, Settings
 
+SOURCE = "_source"  # in place of a monitor, in an alert that the source can't be read
+
 
 class Undelivered(Exception):
     """Worth another try, after `wait` seconds or more. The message is logged: it holds no secret."""
@@ -26,9 +28,8 @@ class Sink(Settings):
     """A sink is its settings. It connects on first use, and only ever from one thread."""
 
     batch: ClassVar[int] = 1  # the most alerts in one `send`
-    repeat: ClassVar[float | None] = (
-        None  # seconds after which the receiver must hear of an open incident again
-    )
+    repeat: ClassVar[float | None] = None  # seconds until the receiver must hear of an open incident again
+    matches_fields: ClassVar[bool] = False  # the receiver knows an incident by its severity and metric too
 
     name: str = Field(min_length=1)
     monitors: Names = ()  # all, if none is named
@@ -37,7 +38,7 @@ class Sink(Settings):
 
     def takes(self, alert: Alert) -> bool:
         severe_enough = self.severity in ("warning", alert.severity)
-        return severe_enough and (not self.monitors or alert.monitor in self.monitors)
+        return severe_enough and (not self.monitors or alert.monitor in (*self.monitors, SOURCE))
 
     @abstractmethod
     def send(self, alerts: Sequence[Alert]) -> None:

@@ -7,20 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import msgspec
-
-from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
-from stream_anomaly.engine.announcer import digest
 from stream_anomaly.errors import InputError
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners import wiring
-from stream_anomaly.runners.live import outbox
+from stream_anomaly.runners.live import notices, outbox
 from stream_anomaly.runners.live.database import look_into
 from stream_anomaly.runners.live.delivery import attempt
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.state import read_folder
-from stream_anomaly.zone import as_text
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
 
@@ -100,33 +95,10 @@ def _source(source: Source, intake: Intake) -> Iterator[Finding]:
 
 def _send_test(sink: Sink) -> Finding:
     """A whole incident, so that nothing is left open."""
-    now = as_text(time.time_ns() // 10**9 * 10**9)
-    incident = digest("test", time.time_ns())
-    firing = Alert(
-        id=digest(incident, "firing"),
-        incident=incident,
-        status="firing",
-        kind="anomaly",
-        severity=sink.severity,
-        time=now,
-        started=now,
-        monitor="test",
-        labels={},
-        metric="test",
-        detector="none",
-        value=None,
-        expected=None,
-        lower=None,
-        upper=None,
-        score=None,
-        direction=None,
-        message="a test from `stream-anomaly check`; nothing is wrong",
-    )
-    resolved = msgspec.structs.replace(
-        firing, id=digest(incident, "resolved"), status="resolved", reason="recovered"
-    )
+    message = "a test from `stream-anomaly check`; nothing is wrong"
+    firing = notices.firing("test", "anomaly", sink.severity, message)
     with closing(sink):
-        failure = attempt(sink, [firing]) or attempt(sink, [resolved])
+        failure = attempt(sink, [firing]) or attempt(sink, [notices.resolved(firing, message)])
     return Finding(
         "failed" if failure else "ok",
         f"sink {sink.name}: {failure or 'took a test alert and its resolution'}",

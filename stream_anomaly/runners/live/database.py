@@ -22,20 +22,20 @@ def damaged(path: Path, cause: object) -> InputError:
     return InputError(f"{path} is damaged ({cause}) and was left untouched; {advice}")
 
 
-def create(path: Path, schema: str) -> None:
+def create(path: Path, schema: str, page_bytes: int = 4096) -> None:
     """Under another name first, so that a file without its tables is always a damaged one."""
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as connection:
+        connection.execute(f"PRAGMA page_size = {page_bytes}")
         connection.executescript(f"PRAGMA journal_mode = WAL; {schema}; PRAGMA user_version = {FORMAT}")
     draft.rename(path)
 
 
 def look_into(path: Path) -> sqlite3.Connection:
     """A connection that can't write, to a file that is sound and of this format."""
-    at_rest = not path.with_name(
-        f"{path.name}-wal"
-    ).exists()  # then `immutable` keeps SQLite from adding files
+    # At rest, `immutable` keeps SQLite from adding files.
+    at_rest = not path.with_name(f"{path.name}-wal").exists()
     connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable={at_rest:d}", uri=True)
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()

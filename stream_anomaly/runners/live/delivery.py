@@ -4,14 +4,15 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners.live import outbox
 from stream_anomaly.runners.live.database import Database
+from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.summaries import Summarizer
 from stream_anomaly_connectors.sinks.sink import Refused, Sink, Undelivered
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30  # seconds
 _TRIES_IN_TURN = 5  # then the others go first, in case the receiver fails on this alert alone
+_LAST_DELIVERIES = 3  # seconds for the sinks when stopping; what is left goes after the next start
 
 
 class Courier(threading.Thread):
@@ -115,30 +117,32 @@ def attempt(sink: Sink, alerts: Sequence[Alert]) -> Undelivered | None:
 
 
 class Delivery:
-    def __init__(self, config: Config, sinks: Sequence[Sink], ledger: Database) -> None:
+    def __init__(self, config: Config, sinks: Sequence[Sink], folder: StateFolder) -> None:
+        self._folder, self.ledger, self._sinks = folder, folder.ledger, sinks
         self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
-        self.couriers = [Courier(sink, ledger) for sink in sinks]
+        self.couriers = [Courier(sink, folder.ledger) for sink in sinks]
 
-    def parcels(self, alerts: Iterable[Alert]) -> list[outbox.Parcel]:
-        """Routes the alerts."""
-        sinks = [courier.sink for courier in self.couriers]
-        return [
-            outbox.Parcel(
-                alert,
-                {sink.name: "held" if sink.summarize_after else "due" for sink in sinks if sink.takes(alert)},
-                alert.status == "firing"
-                and not (alert.kind == "anomaly" and alert.monitor in self._one_offs),
-            )
-            for alert in alerts
-        ]
+    def post(self, alerts: Sequence[Alert], entry: bytes = b"") -> None:
+        """Commits the alerts to the outbox, with the journal entry that led to them."""
+        self._folder.record(entry, list(map(self._route, alerts)))
+        if alerts:
+            self._wake()
+
+    @contextmanager
+    def running(self, stopping: threading.Event) -> Iterator[None]:
+        for name, backlog in outbox.backlogs(self.ledger).items():
+            if backlog.waiting and name not in [sink.name for sink in self._sinks]:
+                log.warning("%d alerts wait for the sink %s, which the config lacks", backlog.waiting, name)
+        self.start()
+        try:
+            yield
+        finally:
+            stopping.set()  # or a full disk would keep the couriers waiting
+            self.finish(_LAST_DELIVERIES)
 
     def start(self) -> None:
         for courier in self.couriers:
             courier.start()
-
-    def wake(self) -> None:
-        for courier in self.couriers:
-            courier.news.set()
 
     def check(self) -> None:
         """Raises what ended a courier, which only trouble with the state can."""
@@ -151,8 +155,20 @@ class Delivery:
         deadline = time.monotonic() + patience
         for courier in self.couriers:
             courier.finishing.set()
-        self.wake()
+        self._wake()
         for courier in self.couriers:
             if courier.is_alive():
                 courier.join(max(deadline - time.monotonic(), 0))
         return not any(courier.is_alive() for courier in self.couriers)
+
+    def _wake(self) -> None:
+        for courier in self.couriers:
+            courier.news.set()
+
+    def _route(self, alert: Alert) -> outbox.Parcel:
+        if alert.status == "resolved":
+            return outbox.Parcel(alert, {}, False, [sink.name for sink in self._sinks if sink.matches_fields])
+        takers = {
+            sink.name: "held" if sink.summarize_after else "due" for sink in self._sinks if sink.takes(alert)
+        }
+        return outbox.Parcel(alert, takers, not (alert.kind == "anomaly" and alert.monitor in self._one_offs))

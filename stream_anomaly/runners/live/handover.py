@@ -13,7 +13,6 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live import outbox
 from stream_anomaly.runners.live.delivery import Delivery
-from stream_anomaly.runners.live.keeper import NO_TICKS
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.stream import Stream
 from stream_anomaly.runners.replay import Replayed
@@ -35,7 +34,7 @@ def handing_over(config: Config, state: Path | None, send: bool) -> Iterator["Ha
         folder = stack.enter_context(closing(StateFolder(path, stopping)))
         if "config" in folder.arrays:
             raise InputError(f"{path} has the state of a live run; name a new folder to warm up")
-        yield Handover(folder, Delivery(config, sinks, folder.ledger), keep=state is not None)
+        yield Handover(folder, Delivery(config, sinks, folder), keep=state is not None)
 
 
 class Handover:
@@ -50,7 +49,7 @@ class Handover:
     def finish(self, replayed: Replayed) -> list[str]:
         """Saves and delivers. Returns, in words, what was not delivered."""
         folder, delivery = self._folder, self._delivery
-        folder.record(NO_TICKS, delivery.parcels(replayed.alerts))
+        delivery.post(replayed.alerts)
         if self._keep:
             folder.checkpoint(Stream.after_replay(replayed.engine, replayed.clock).save(), folder.step)
         delivery.start()

@@ -33,9 +33,7 @@ SetAside = Callable[[str, Messages, Sequence[int]], None]
 
 class Intake:
     def __init__(self, config: Config, set_aside: SetAside) -> None:
-        for monitor in config.monitors:
-            if monitor.lacks_values:
-                raise InputError(f"the monitor {monitor.name!r} needs a `value`, or `every` to count rows")
+        config.require_values()
         request = config.request()
         self._request = replace(request, values=(*request.values, _INDEX))
         Shaper(replace(request, time=request.time or RECORD_TIME), {}, lenient=True)  # tries the SQL

@@ -18,7 +18,8 @@ from stream_anomaly.points import Saved
 from stream_anomaly.rows.arrays import pack, unpack
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.state import StateFolder
-from stream_anomaly.runners.live.stream import Stream, Tick
+from stream_anomaly.runners.live.stream import Stream
+from stream_anomaly.runners.live.tick import Tick
 
 _JOURNAL_EVERY = 1  # seconds, while rows come
 _MOST_UNJOURNALLED = 2 << 20  # bytes, so that an alert never waits long for its commit
@@ -26,7 +27,6 @@ _MOST_JOURNALLED = 256 << 20  # bytes, so that a recovery is short
 _REST = 30  # after a checkpoint, at least so many times its cost
 
 Entry = list[tuple[Tick, bytes]]
-NO_TICKS = msgspec.msgpack.encode([])
 
 
 class Keeper:
@@ -72,9 +72,7 @@ class Keeper:
             self._await_checkpoint()
 
     def _record(self, alerts: list[Alert]) -> None:
-        self._folder.record(msgspec.msgpack.encode(self._ticks), self._delivery.parcels(alerts))
-        if alerts:
-            self._delivery.wake()
+        self._delivery.post(alerts, msgspec.msgpack.encode(self._ticks))
         self._journalled += self._unjournalled
         self._ticks, self._unjournalled, self._journal_at = [], 0, time.monotonic() + _JOURNAL_EVERY
 
@@ -103,27 +101,24 @@ class Keeper:
     def _recover(self, config: Config) -> Stream:
         folder, state = self._folder, self._folder.arrays
         folder.arrays = {}
-        written = state["config"].tobytes().decode() if "config" in state else None
-        changed = self.config_changed = written != self._written
-        unfinished = written is not None and (
-            folder.step > folder.checkpoint_step or len(state["waiting"]) > 0
-        )
-        stream = Stream(
-            Engine(Config.parse(yaml.safe_load(written or "")) if changed and unfinished else config)
-        )
+        written = state["config"].tobytes().decode() if "config" in state else ""
+        self.config_changed = written != self._written
+        unfinished = written and (folder.step > folder.checkpoint_step or len(state["waiting"]))
+        earlier = Config.parse(yaml.safe_load(written)) if self.config_changed and unfinished else config
+        stream = Stream(Engine(earlier).with_escalations())
         alerts = stream.restore(state) if state else []
-        for entry in folder.journal():
+        for entry in filter(None, folder.journal()):
             for tick, packed in msgspec.msgpack.decode(entry, type=Entry):
                 alerts += stream.step(tick, unpack(packed))
-        if changed and unfinished:
-            if stream.engine.config.request() != config.request():
+        if earlier is not config:
+            if earlier.request() != config.request():
                 alerts += stream.drain()
             state = {name: array for name, array in stream.save().items() if array is not None}
-            stream = Stream(Engine(config))
+            stream = Stream(Engine(config).with_escalations())
             alerts += stream.restore(state)
-        # The outbox knows most of these by their ids. The rest are such as a new sink must hear of.
-        folder.record(NO_TICKS, self._delivery.parcels(alerts + stream.open_incidents()))
-        if changed:
+        # The outbox knows most of these already. The rest are such as a new sink must hear of.
+        self._delivery.post(alerts + stream.open_incidents())
+        if self.config_changed:
             folder.checkpoint(self._saved(stream, changed_only=False), folder.step)
         stream.engine.skipped.counts.clear()
         stream.engine.skipped.examples.clear()

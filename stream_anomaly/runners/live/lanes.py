@@ -3,9 +3,11 @@
 import msgspec
 import numpy as np
 
-from stream_anomaly.durations import MINUTE, SECOND
-from stream_anomaly.points import Ints
+from stream_anomaly.durations import DAY, LONGEST, MINUTE, SECOND
+from stream_anomaly.points import Flags, Ints
 
+END = int(np.iinfo(np.int64).max)
+STRAY = "time far from all others"
 _WITNESSES = 21  # the latest rows, most of which must agree on a jump in time
 _WITNESSES_WHEN_IDLE, _WITNESSES_IN_BACKLOG = 5, 1001
 _LEAST_IDLE = 2 * SECOND
@@ -91,6 +93,16 @@ class Lanes(msgspec.Struct):
                 )
             (idle if is_idle else active).append(front + silence * by_clock)
         return min(active) if active else max(idle, default=None)
+
+
+def strays(times: Ints, front: int | None, now: int) -> Flags:
+    """The rows that leap more than a day into the future, or ten years back. Their order doesn't matter."""
+    present = max(now, front or now)
+    ahead = np.append(present, np.sort(times[times > present]))
+    leaps = np.flatnonzero(np.diff(ahead) > DAY)
+    middle = front if front is not None or not len(times) else int(np.median(times))
+    latest, earliest = int(ahead[leaps[0]]) if len(leaps) else END, min(middle or 0, now) - LONGEST
+    return (times > latest) | (times <= earliest)
 
 
 def _believed(times: Ints, now: int, grace: int) -> int:

@@ -15,11 +15,11 @@ from prometheus_client.registry import Collector
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners.live import outbox
-from stream_anomaly.runners.live.database import Database
 from stream_anomaly.runners.live.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
+STALLED_AFTER = 120  # seconds without progress, after which /healthz fails
 _USUAL_PORT = 9464
 
 
@@ -32,9 +32,9 @@ def metric(name: str, about: str, figures: float | Mapping[str, float], label: s
     return family
 
 
-def delivery_metrics(delivery: Delivery, ledger: Database) -> Iterator[Metric]:
+def delivery_metrics(delivery: Delivery) -> Iterator[Metric]:
     couriers, now = {one.sink.name: one for one in delivery.couriers}, time.time()
-    backlogs = dict.fromkeys(couriers, outbox.Backlog(0, None, 0)) | outbox.backlogs(ledger)
+    backlogs = dict.fromkeys(couriers, outbox.Backlog(0, None, 0)) | outbox.backlogs(delivery.ledger)
     delivered = {name: one.delivered for name, one in couriers.items()}
     yield metric("delivered_total", "Alerts delivered.", delivered, "sink")
     failures = {name: one.failures for name, one in couriers.items()}

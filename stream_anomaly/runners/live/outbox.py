@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -33,6 +33,8 @@ CREATE INDEX by_incident ON alerts (incident)"""
 _ADD = """INSERT OR IGNORE INTO alerts (sink, id, incident, alert, state, open, step, queued, summary)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 
+_Taker = tuple[str, Alert, str, str | None]  # a sink, its alert, the state of that, and its summary
+
 decode = msgspec.json.Decoder(Alert).decode
 
 
@@ -40,6 +42,7 @@ class Parcel(NamedTuple):
     alert: Alert
     sinks: dict[str, str]  # for a firing alert: who gets it, and whether `held` or `due`
     lasting: bool  # a resolved alert will follow
+    matching: Collection[str] = ()  # for a resolved alert: who needs the fields of the firing one it got
 
 
 class Backlog(NamedTuple):
@@ -49,20 +52,48 @@ class Backlog(NamedTuple):
 
 
 def add(connection: sqlite3.Connection, parcels: Iterable[Parcel], step: int) -> None:
-    """A resolved alert goes to the sinks that got the firing one, whatever the routes are by now."""
-    for alert, sinks, lasting in parcels:
-        if alert.status == "firing":
-            takers = [(sink, state, None) for sink, state in sinks.items()]
-        else:
-            query = "UPDATE alerts SET open = 0 WHERE incident = ? AND open RETURNING sink, state, summary"
-            takers = [
-                (sink, "held" if state == "held" or summary else "due", summary)
-                for sink, state, summary in connection.execute(query, (alert.incident,)).fetchall()
-            ]
-        own, now = (alert.id, alert.incident, alert.to_json()), time.time()
+    """A sink gets one firing alert of an incident, and then its resolved one, even if routes have changed."""
+    for parcel in parcels:
+        find = _unaware if parcel.alert.status == "firing" else _to_resolve
         connection.executemany(
-            _ADD, [(sink, *own, state, lasting, step, now, to) for sink, state, to in takers]
+            _ADD,
+            [
+                (
+                    sink,
+                    alert.id,
+                    alert.incident,
+                    alert.to_json(),
+                    state,
+                    parcel.lasting,
+                    step,
+                    time.time(),
+                    to,
+                )
+                for sink, alert, state, to in find(connection, parcel)
+            ],
         )
+
+
+def _unaware(connection: sqlite3.Connection, parcel: Parcel) -> Iterator[_Taker]:
+    """So a warning that has grown critical reaches just the sinks that wanted no warning."""
+    query = "SELECT sink FROM alerts WHERE incident = ?"
+    aware = {sink for (sink,) in connection.execute(query, (parcel.alert.incident,))}
+    return ((sink, parcel.alert, state, None) for sink, state in parcel.sinks.items() if sink not in aware)
+
+
+def _to_resolve(connection: sqlite3.Connection, parcel: Parcel) -> Iterator[_Taker]:
+    query = "UPDATE alerts SET open = 0 WHERE incident = ? AND open RETURNING sink, alert, state, summary"
+    for sink, text, state, summary in connection.execute(query, (parcel.alert.incident,)).fetchall():
+        alert = parcel.alert
+        if sink in parcel.matching:
+            first = decode(text)
+            alert = msgspec.structs.replace(alert, severity=first.severity, metric=first.metric)
+        yield sink, alert, "held" if state == "held" or summary else "due", summary
+
+
+def open_alert(ledger: Database, monitor: str) -> Alert | None:
+    query = "SELECT alert FROM alerts WHERE open AND json_extract(CAST(alert AS TEXT), '$.monitor') = ?"
+    return next((decode(text) for (text,) in ledger.read(query, monitor)), None)
 
 
 def forget_delivered(connection: sqlite3.Connection, step: int) -> None:

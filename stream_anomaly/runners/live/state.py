@@ -25,6 +25,7 @@ _CHECKPOINT = """
 CREATE TABLE arrays (name TEXT PRIMARY KEY, checksum INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE TABLE checkpoint (step INTEGER NOT NULL);
 INSERT INTO checkpoint VALUES (0)"""
+_LARGEST_PAGE = 65536  # bytes; SQLite takes a system call or two for each page of a large array
 _JOURNAL = "CREATE TABLE journal (step INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, data BLOB NOT NULL)"
 
 
@@ -43,7 +44,7 @@ class StateFolder:
             if not ledger.exists():
                 create(ledger, f"{_JOURNAL}; {outbox.SCHEMA}")
             if not checkpoints.exists():
-                create(checkpoints, _CHECKPOINT)
+                create(checkpoints, _CHECKPOINT, page_bytes=_LARGEST_PAGE)
             self.checkpoints, self.ledger = Database(checkpoints, stopping), Database(ledger, stopping)
         except (InputError, OSError, sqlite3.Error) as error:
             os.close(self._lock)

@@ -12,7 +12,7 @@ import msgspec
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.engine.announcer import digest
-from stream_anomaly.runners.live import outbox
+from stream_anomaly.runners.live import notices, outbox
 from stream_anomaly.runners.live.database import Database
 
 _WINDOW = 60  # seconds, in which a monitor may send a few alerts of its own and one summary
@@ -23,9 +23,7 @@ _EXAMPLES = 5
 class Summarizer:
     def __init__(self, ledger: Database, sink: str, most: int) -> None:
         self._ledger, self._sink, self._most = ledger, sink, most
-        self._passed: defaultdict[str, list[float]] = defaultdict(
-            list
-        )  # when each monitor's alerts went alone
+        self._passed = defaultdict[str, list[float]](list)  # when each monitor's alerts went alone
         self._summed_up: dict[str, float] = {}
 
     def sort(self, hurry: bool) -> None:
@@ -81,14 +79,8 @@ class Summarizer:
             still_open = connection.execute(query, (self._sink, summary)).fetchall()
             if [incident for incident, _ in still_open] == [summary]:
                 first, last = outbox.decode(still_open[0][1]), outbox.decode(text)
-                ending = msgspec.structs.replace(
-                    first,
-                    id=digest(summary, "resolved"),
-                    status="resolved",
-                    reason=last.reason,
-                    time=last.time,
-                    message=f"the incidents of {first.monitor} in the summary of {first.time} are all over",
-                )
+                message = f"the incidents of {first.monitor} in the summary of {first.time} are all over"
+                ending = notices.resolved(first, message, last.reason, last.time)
                 outbox.add(connection, [outbox.Parcel(ending, {}, False)], 0)
 
 

@@ -13,9 +13,9 @@ from stream_anomaly.durations import SECOND
 from stream_anomaly.points import Saved
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners.live.delivery import Delivery
-from stream_anomaly.runners.live.keeper import NO_TICKS
-from stream_anomaly.runners.live.metrics import delivery_metrics, metric
+from stream_anomaly.runners.live.metrics import STALLED_AFTER, delivery_metrics, metric
 from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.runners.spark import query
 from stream_anomaly.runners.spark.follower import BEYOND_SKEW
 from stream_anomaly.runners.spark.job import Job
@@ -24,7 +24,7 @@ from stream_anomaly.runners.spark.shard import Report, add_up
 
 log = logging.getLogger(__name__)
 
-_REMIND_EVERY, _STALLED_AFTER = 60, 120  # seconds
+_REMIND_EVERY = 60  # seconds
 _ADVICE = {
     BEYOND_SKEW: "; a longer `spark.skew` would wait for such rows",
     "too many series": "; a shard holds 1 GiB at most",
@@ -32,7 +32,10 @@ _ADVICE = {
 
 
 class Driver:
-    def __init__(self, job: Job, setup: Saved, folder: StateFolder, delivery: Delivery) -> None:
+    def __init__(
+        self, job: Job, setup: Saved, folder: StateFolder, delivery: Delivery, watchdog: Watchdog
+    ) -> None:
+        self._watchdog = watchdog
         self._job, self._setup, self._folder, self._delivery = job, setup, folder, delivery
         self._skipped, self._reminded = Skipped(), dict[str, float]()
         self._figures: list[Metric] = []
@@ -47,9 +50,9 @@ class Driver:
             if self._batches and folder.step > folder.checkpoint_step:
                 folder.checkpoint(self._setup, folder.step)
             alerts, reports = query.collect(found)
+            self._watchdog.working()
             if alerts:
-                folder.record(NO_TICKS, self._delivery.parcels(alerts))
-                self._delivery.wake()
+                self._delivery.post(alerts)
             self._batches += 1
             if reports:
                 shards = Shards(self._job.config, reports)
@@ -57,14 +60,14 @@ class Driver:
                 self._figures, self._reported = list(_figures(shards, reports)), time.monotonic()
 
     def trouble(self) -> str | None:
-        stalled = time.monotonic() - self._reported > self._job.trigger / SECOND + _STALLED_AFTER
+        stalled = time.monotonic() - self._reported > self._job.trigger / SECOND + STALLED_AFTER
         return self._folder.trouble or ("stalled" if stalled else None)
 
     def metrics(self) -> Iterator[Metric]:
         yield metric("batches_total", "Micro-batches judged.", self._batches)
         yield metric("skipped_rows_total", "Rows not used.", dict(self._skipped.counts), "cause")
         yield from self._figures
-        yield from delivery_metrics(self._delivery, self._folder.ledger)
+        yield from delivery_metrics(self._delivery)
 
     def _warn(self, skipped: Skipped) -> None:
         add_up(self._skipped, skipped)
@@ -80,6 +83,4 @@ def _figures(shards: Shards, reports: list[Report]) -> Iterator[Metric]:
     yield metric("series", "Series being watched.", series, "monitor")
     yield metric("shard_state_bytes", "The largest shard's state.", max(own.state_bytes for own in reports))
     if (watermark := reports[0].watermark) is not None:
-        yield metric(
-            "watermark_seconds", "The event time before which buckets are closed.", watermark / SECOND
-        )
+        yield metric("watermark_seconds", "Buckets before this time are closed.", watermark / SECOND)

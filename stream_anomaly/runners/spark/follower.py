@@ -10,16 +10,15 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.durations import SECOND
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
-from stream_anomaly.runners.live.lanes import Lanes
-from stream_anomaly.runners.live.stream import OLD, news_of, not_strays
+from stream_anomaly.runners.live.history import OLD, news_of
+from stream_anomaly.runners.live.lanes import END, STRAY, Lanes, strays
 from stream_anomaly.runners.spark.job import Job, Layout
 from stream_anomaly.runners.spark.parcels import Parcel
-from stream_anomaly.runners.spark.shard import END, STRAY, Report, Shard
+from stream_anomaly.runners.spark.shard import Report, Shard
 
 BEYOND_SKEW = "beyond the skew"
 _HITCH = 10 * SECOND  # a micro-batch that is later than usual by more: the query or its source was down
@@ -97,14 +96,13 @@ class _Follower:
         marks, shard = self.marks, self.shard
         if (rows := shard.open(parcel)) is None:
             return []
-        sound = not_strays(to_numpy(rows["time"]), marks.front or parcel.first, now)
-        if not sound.all():
-            shard.count(STRAY, _where(rows, ~sound))
-            rows = _where(rows, sound)
+        if (stray := strays(to_numpy(rows["time"]), marks.front or parcel.first, now)).any():
+            shard.count(STRAY, rows.filter(to_arrow(stray)))
+            rows = rows.filter(to_arrow(~stray))
         times, alerts = to_numpy(rows["time"]), []
         parcel.witnesses = [time for time in parcel.witnesses if len(times) and times[0] <= time <= times[-1]]
         if len(times) and marks.present is not None and times[0] > marks.present:
-            alerts, marks.present = shard.release(marks.present) + shard.engine.skip(int(times[0])), None
+            alerts, marks.present = shard.release(marks.present) + shard.pass_over(int(times[0])), None
         if late := int(np.searchsorted(times, marks.watermark)):
             shard.count(BEYOND_SKEW, rows.slice(0, late))
             alerts += shard.feed_at_once(rows.slice(0, late))
@@ -133,7 +131,3 @@ class _Follower:
         ):
             return alerts
         return alerts + engine.advance(time) + engine.expire(time)
-
-
-def _where(rows: pa.RecordBatch, flags: Any) -> pa.RecordBatch:
-    return rows.take(to_arrow(np.flatnonzero(flags)))

@@ -30,14 +30,13 @@ class Job:
     trigger: int
     silence_counts: bool = False  # while no rows come, time runs on with the clock
     warns: bool = False  # executors log what they skip, as no driver of ours does
+    escalates: bool = False  # a warning that grows critical is told again, for an outbox to route
     after_backlog: bool = False  # the source held rows before the first start
     full_batch: int | None = None  # messages; a micro-batch has no more, so the rest is a backlog
 
     @classmethod
     def of(cls, config: Config) -> "Job":
-        for monitor in config.monitors:
-            if monitor.lacks_values:
-                raise InputError(f"the monitor {monitor.name!r} needs a `value`, or `every` to count rows")
+        config.require_values()
         private = {"source", "sinks", "state", "metrics", "spark"}
         public = {name: part for name, part in config if name not in private}
         skew = config.grace if config.spark.skew is None else config.spark.skew

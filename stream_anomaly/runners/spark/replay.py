@@ -12,7 +12,7 @@ from stream_anomaly.engine.engine import Engine, Summary
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.files import names_of, open_files
-from stream_anomaly.runners.live.stream import time_of
+from stream_anomaly.runners.live.history import time_of
 from stream_anomaly.runners.replay import Replayed, notes_of
 from stream_anomaly.runners.spark import pieces, query
 from stream_anomaly.runners.spark.job import Job

@@ -18,6 +18,7 @@ from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.metrics import serving
 from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.runners.spark import query
 from stream_anomaly.runners.spark.driver import Driver
 from stream_anomaly.runners.spark.job import Job, Layout, orphaning
@@ -25,8 +26,6 @@ from stream_anomaly.runners.spark.session import reader_options, session
 from stream_anomaly.runners.spark.sources import Folder, Topic, for_spark
 
 log = logging.getLogger(__name__)
-
-_LAST_DELIVERIES = 3  # seconds for the sinks when stopping; what is left goes after the next start
 
 
 class Setup(msgspec.Struct):
@@ -47,25 +46,24 @@ def run(content: Mapping[str, Any], master: str | None, stopping: threading.Even
         log.warning("%s", note)
     with closing(StateFolder(path, stopping, spark=True)) as folder:
         earlier = _earlier_setup(folder, source, settings.checkpoint)
-        delivery = Delivery(config, sinks, folder.ledger)
-        delivery.start()
-        try:
-            with session(master, settings) as spark:
-                writer, driver = _plan(spark, settings, source, earlier, folder, delivery)
-                with serving(address, driver.metrics, driver.trouble):
-                    running = writer.start()
-                    log.info("reading %s on Spark in %d shards", source.name, settings.shards)
-                    while not (stopping.is_set() or running.awaitTermination(1)):
-                        delivery.check()
-                    with driver.busy:  # a batch that is under way ends first
-                        pass
-                    running.stop()
-        except OSError as error:
-            if not stopping.is_set():  # the signal may have reached Spark too
-                raise OSError(source.without_secrets(str(error))) from None
-        finally:
-            stopping.set()
-            delivery.finish(_LAST_DELIVERIES)
+        delivery = Delivery(config, sinks, folder)
+        watchdog = Watchdog(delivery, source.name)
+        with delivery.running(stopping):
+            try:
+                with session(master, settings) as spark:
+                    writer, driver = _plan(spark, settings, source, earlier, folder, delivery, watchdog)
+                    with serving(address, driver.metrics, driver.trouble):
+                        running = writer.start()
+                        log.info("reading %s on Spark in %d shards", source.name, settings.shards)
+                        while not (stopping.is_set() or running.awaitTermination(1)):
+                            delivery.check()
+                        with driver.busy:  # a batch that is under way ends first
+                            pass
+                        running.stop()
+            except OSError as error:
+                if not stopping.is_set():  # the signal may have reached Spark too
+                    watchdog.failed(cause := source.without_secrets(str(error)))
+                    raise OSError(cause) from None
     log.info("saved and stopped")
 
 
@@ -76,6 +74,7 @@ def _plan(
     earlier: Setup | None,
     folder: StateFolder,
     delivery: Delivery,
+    watchdog: Watchdog,
 ) -> tuple[DataStreamWriter, Driver]:
     local = spark.sparkContext.master.startswith("local")
     if not (local or settings.checkpoint):
@@ -87,9 +86,9 @@ def _plan(
         )
     frame, read = source.stream(spark)
     after_backlog = earlier.after_backlog if earlier else source.has_backlog(spark)
-    job = replace(source.job, silence_counts=True, after_backlog=after_backlog)
+    job = replace(source.job, silence_counts=True, escalates=True, after_backlog=after_backlog)
     setup = msgspec.json.encode(Setup(job.layout, source.name, settings.checkpoint, after_backlog))
-    driver = Driver(job, {"spark": np.frombuffer(setup, np.uint8)}, folder, delivery)
+    driver = Driver(job, {"spark": np.frombuffer(setup, np.uint8)}, folder, delivery, watchdog)
     writer = query.findings(frame, job, read).writeStream.foreachBatch(driver.take)
     writer = writer.option(
         "checkpointLocation", settings.checkpoint or f"file://{folder.path.absolute()}/spark"

@@ -15,14 +15,12 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.points import Saved, State
 from stream_anomaly.rows.arrays import pack, to_numpy, unpack
 from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.runners.live.lanes import END, STRAY
 from stream_anomaly.runners.live.merge import Merge
 from stream_anomaly.runners.replay import feed_in_order
 from stream_anomaly.runners.spark.job import COUNTED, Job
 from stream_anomaly.runners.spark.parcels import UNUSABLE, Parcel, Rank
 from stream_anomaly.zone import as_text
-
-END = int(np.iinfo(np.int64).max)
-STRAY = "time far from all others"
 
 
 class Report(msgspec.Struct):
@@ -38,6 +36,8 @@ class Report(msgspec.Struct):
 class Shard:
     def __init__(self, job: Job, saved: bool) -> None:
         self.engine = Engine(job.shard_config(saved))
+        if job.escalates:
+            self.engine.with_escalations()
         self.fed: int | None = None  # the latest time that the engine has had
         self._schema = job.schema
         filters = {folder: f"filter:{place}" for place, folder in enumerate(job.monitors)}
@@ -61,6 +61,12 @@ class Shard:
     def release(self, before: int) -> list[Alert]:
         rows = self._take(before)
         return [] if rows is None else self._pass_gate(rows)
+
+    def pass_over(self, time: int) -> list[Alert]:
+        """Nobody watched from the last row until this time."""
+        alerts = self.engine.skip(time)
+        self.engine.defer_expiry(0 if self.fed is None else time - self.fed)
+        return alerts
 
     def feed_at_once(self, rows: pa.RecordBatch) -> list[Alert]:
         """For rows that have missed their turn. The engine uses those that it still can."""

@@ -1,0 +1,106 @@
+"""What the service tells of itself: its log, its health and its metrics."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import Metric
+
+from stream_anomaly.durations import SECOND
+from stream_anomaly.runners.live.delivery import Delivery
+from stream_anomaly.runners.live.keeper import Keeper
+from stream_anomaly.runners.live.metrics import STALLED_AFTER, delivery_metrics, metric
+from stream_anomaly.runners.live.state import StateFolder
+from stream_anomaly.runners.live.stream import KNOWN
+from stream_anomaly_connectors.sources.live import Progress
+
+log = logging.getLogger(__name__)
+
+_REMIND_EVERY = 60  # seconds
+
+
+class Status:
+    def __init__(self, source: str, keeper: Keeper, folder: StateFolder, delivery: Delivery) -> None:
+        self._source, self._keeper, self._folder, self._delivery = source, keeper, folder, delivery
+        self._stream = keeper.stream
+        self._progress = Progress({}, {}, None, None)
+        self._messages = self._losses = 0
+        self._updated = self._counted = self._reminded = time.monotonic()
+        self._reported: dict[str, int] = {}
+        self._caught_up = False
+        self._count()
+        for name, series in self._series.items():
+            log.info("monitor %s %s", name, f"goes on with {series:,} series" if series else "starts afresh")
+
+    def update(self, progress: Progress, messages: int) -> None:
+        """Logs a trouble when it begins, and then once a minute while it lasts."""
+        before, self._progress, self._updated = self._progress, progress, time.monotonic()
+        self._messages, self._losses = self._messages + messages, self._losses + len(progress.lost)
+        if remind := self._updated > self._reminded + _REMIND_EVERY:
+            self._reminded = self._updated
+        if progress.trouble and (remind or not before.trouble):
+            log.error("%s; time stands still until it is back", self.trouble())
+        elif before.trouble and not progress.trouble:
+            log.info("%s is back", self._source)
+        for loss in progress.lost:
+            log.error("data may be lost in %s: %s", self._source, loss)
+        self._log_skipped(remind)
+        if self._updated > self._counted + 1:
+            self._counted = self._updated
+            self._count()
+            if not self._caught_up:
+                self._log_catching_up()
+
+    def trouble(self) -> str | None:
+        if self._progress.trouble:
+            return f"cannot read {self._source}: {self._progress.trouble}"
+        if self._progress.checked is None:
+            return f"still connecting to {self._source}"
+        stalled = time.monotonic() - self._updated > STALLED_AFTER
+        return self._folder.trouble or ("stalled" if stalled else None)
+
+    def metrics(self) -> Iterator[Metric]:
+        stream, keeper, progress = self._stream, self._keeper, self._progress
+        yield metric("rows_total", "Messages or lines read.", self._messages)
+        yield metric("skipped_rows_total", "Rows not used.", dict(stream.engine.skipped.counts), "cause")
+        up = bool(progress.checked and not progress.trouble)
+        yield metric("source_up", "Whether the source can be read.", up)
+        lags = {str(lane): lag for lane, lag in progress.lag.items()}
+        yield metric("source_lag", "Unread messages, or bytes of a file.", lags, "partition")
+        yield metric("source_losses_total", "Times that data had gone before it was read.", self._losses)
+        if (watermark := stream.marks.watermark) is not None:
+            yield metric("watermark_seconds", "Buckets before this time are closed.", watermark / SECOND)
+        yield metric("series", "Series being watched.", self._series, "monitor")
+        yield metric("series_learning", "Series with too little history to judge.", self._learning, "monitor")
+        yield metric("incidents_open", "Incidents that are firing.", self._incidents, "monitor")
+        yield metric("checkpoints_total", "Checkpoints written.", keeper.checkpoints)
+        yield metric("checkpoint_seconds_total", "Time spent on them.", keeper.checkpoint_seconds)
+        yield from delivery_metrics(self._delivery)
+
+    def _count(self) -> None:
+        """Here, as the engine must not be looked into from the server's thread."""
+        summaries = self._stream.engine.summaries()
+        firing = Counter(alert.monitor for alert in self._stream.engine.firing())
+        self._series = {one.monitor: one.series for one in summaries}
+        self._learning = {one.monitor: one.learning for one in summaries}
+        self._incidents = {one.monitor: firing[one.monitor] for one in summaries}
+
+    def _log_catching_up(self) -> None:
+        if not self._progress.checked or self._stream.marks.lanes.behind:
+            return
+        self._caught_up = True
+        monitors = "; ".join(
+            f"{name} has {series:,} series, {self._learning[name]:,} still learning"
+            for name, series in self._series.items()
+        )
+        log.info("caught up after %s messages: %s", f"{self._messages:,}", monitors)
+
+    def _log_skipped(self, remind: bool) -> None:
+        skipped = self._stream.engine.skipped
+        for cause, count in skipped.counts.items():
+            if cause not in self._reported or (remind and count > self._reported[cause]):
+                advice = "; a longer `grace` would wait for such rows" if cause == "late" else ""
+                words = f"skipped so far: {count:,}, {cause}; the first: {skipped.examples[cause]}{advice}"
+                log.log(logging.INFO if cause == KNOWN else logging.WARNING, "%s", words)
+                self._reported[cause] = count
