@@ -129,6 +129,7 @@ class Config(Settings):
     time_format: str | None = None
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
+    encoding: str = "utf-8"
     derive: dict[str, str] = Field(default_factory=dict)
     where: str | None = None
     state: Path | None = None
@@ -159,6 +160,7 @@ class Config(Settings):
             time_format=self.time_format,
             decimal=self.decimal,
             sheet=self.sheet,
+            encoding=self.encoding,
             counts_events=all(monitor.every or monitor.alert.each for monitor in self.monitors),
         )
 

@@ -62,6 +62,7 @@ def evaluate(
     time_format: options.TimeFormat = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     warm_up: Annotated[
         int,
         typer.Option(min=0, metavar="POINTS", help="Don't count each series' first points, up to 15% of it."),
@@ -87,6 +88,7 @@ def evaluate(
         time_format=time_format,
         decimal=decimal,
         sheet=sheet,
+        encoding=encoding,
     )
     tried = [other for own in chosen for other in (measure.sweep(own) if sweep else [own])]
     results = []

@@ -44,6 +44,9 @@ Decimal = Annotated[
     str | None, _flag("--decimal", "MARK", "The decimal mark, . or , where the file leaves it open.")
 ]
 Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The sheet of a workbook that has several.")]
+Encoding = Annotated[
+    str | None, _flag("--encoding", "NAME", "Of a text file, such as cp1252 or utf-16. Default: utf-8.")
+]
 Report = Annotated[
     Path | None, _flag("--report", "PATH.html", "Write a page with the incidents and a chart of each series.")
 ]

@@ -44,6 +44,7 @@ def replay(
     time_format: options.TimeFormat = None,
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     config: Annotated[Path | None, typer.Option(metavar="YAML", help="A config; flags override it.")] = None,
     alerts: Annotated[
         Path | None, typer.Option(metavar="PATH|-", help="Write the alerts as JSON Lines.")
@@ -82,6 +83,7 @@ def replay(
         time_format=time_format,
         decimal=decimal,
         sheet=sheet,
+        encoding=encoding,
     )
     if not files and settings.source and settings.source.get("type") == "file" and "path" in settings.source:
         files = [Path(settings.source["path"])]

@@ -32,6 +32,7 @@ def scan(
     derive: options.Derive = None,
     parameters: options.Set = None,
     sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     decimal: options.Decimal = None,
     out: Annotated[
         Path | None, typer.Option(metavar="PATH|-", help="Write the table with score and outlier added.")
@@ -73,6 +74,7 @@ def scan(
         derive=options.assignments("--derive", derive),
         decimal=decimal,
         sheet=sheet,
+        encoding=encoding or "utf-8",
     )
     found = runner.scan(file, request, chosen, options.parameters(parameters), form == "json")
 

@@ -29,4 +29,5 @@ class Request:
     time_format: str | None = None  # day-first, month-first, epoch, spreadsheet, or a strptime pattern
     decimal: str | None = None  # "." or ","
     sheet: str | None = None  # of a workbook
+    encoding: str = "utf-8"  # of a text file
     counts_events: bool = False  # rows are raw events, so times may repeat and files may overlap

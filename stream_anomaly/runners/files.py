@@ -41,7 +41,9 @@ def open_files(paths: Sequence[str | Path], request: Request, names: Sequence[st
         raise InputError(f"{repeated[0]} is named twice")
     with ExitStack() as stack:
         readers = [
-            stack.enter_context(open_file(path, "standard input" if name == "-" else name, request.sheet))
+            stack.enter_context(
+                open_file(path, "standard input" if name == "-" else name, request.sheet, request.encoding)
+            )
             for path, name in zip(paths, names or names_of(paths), strict=True)
         ]
         return Input(readers, request, stack)

@@ -70,7 +70,9 @@ def scan(path: Path, request: Request, method: Method, parameters: Mapping[str, 
     """With `records`, the objects of a JSON Lines file are kept too."""
     parameters = method.check(parameters)
     skipped = Skipped()
-    with open_file(path, "standard input" if str(path) == "-" else path.name, request.sheet) as reader:
+    with open_file(
+        path, "standard input" if str(path) == "-" else path.name, request.sheet, request.encoding
+    ) as reader:
         table, places = _read(reader, skipped)
         objects = reader.records() if records and isinstance(reader, JsonReader) else None
     if parameters.get("period") or parameters.get("half_window"):  # the order of the rows matters

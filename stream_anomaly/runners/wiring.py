@@ -33,8 +33,9 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 def make_source(config: Config) -> Source:
     if config.source is None:
         raise InputError("the config needs a `source`, of type kafka or file")
+    reading = {"encoding": config.encoding} if config.source.get("type") == "file" else {}
     with _within("source"):
-        source: Source = _make(SOURCES, Source, config.source)
+        source: Source = _make(SOURCES, Source, reading | config.source)
     return source
 
 

@@ -96,9 +96,11 @@ def test_the_time_can_be_the_records(take, time, body):
 
 def test_lines_of_csv_are_read_as_a_replay_reads_them(take):
     head = b"Report\ntime;host;value\n2026-03-02 12:00:00;007;1,5\n"
-    rows = take([b"2026-03-02 12:00:00;007;1,5", b"too;short"], [b'2026-03-02 12:00:01;"a;b";2\r'], head=head)
+    rows = take(
+        [b"2026-03-02 12:00:00;007;1,5", b"too;many;of;them"], [b'2026-03-02 12:00:01;"a;b";2\r'], head=head
+    )
     assert rows == [(NOON * 10**9, "007", 1.5), ((NOON + 1) * 10**9, "a;b", 2)]
-    assert [letter["message"] for letter in take.letters()] == ["too;short"]
+    assert [letter["message"] for letter in take.letters()] == ["too;many;of;them"]
 
 
 def test_a_misspelt_time_field_is_an_error_before_the_backlog_is_spent(take):

@@ -1,14 +1,27 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import random
+import zipfile
+from itertools import count
 
 import pytest
+import zstandard
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources import file_lines
 from stream_anomaly_connectors.sources.file import open_file
 from tests.rows.helpers import ns, read
+
+
+def zipped(files):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
 
 HEADER, BODY = "time,host,value\n", "2024-01-01 10:00,007,1234.5\n2024-01-01 11:00,b c,-2.25\n"
 CLEAN = HEADER + BODY
@@ -36,7 +49,15 @@ SAVED = {
     "separator after the header only": "time,host,value,\n" + BODY,
     "row numbers from pandas": "," + CLEAN.replace("\n2", "\n0,2"),
     "newest first": HEADER + "".join(BODY.splitlines(keepends=True)[::-1]),
-    "Latin-1 in an unused column": CLEAN.replace("\n", ",é\n").encode("latin-1"),
+    "row numbers from R": HEADER + "".join(f'"{n}",{row}' for n, row in enumerate(BODY.splitlines(True), 1)),
+    "empty cells left off": "time,host,value,note\n" + BODY,
+    "some empty cells left off": "time,host,value,note,more\n" + BODY.replace("5\n", "5,x\n", 1).strip(),
+    "empty cells added": CLEAN.replace("25\n", "25,,\n"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": zstandard.compress(CLEAN.encode()),
+    "gzip in two parts": gzip.compress(HEADER.encode()) + gzip.compress(BODY.encode()),
+    "zip": zipped({"out/": "", "out/a.csv": CLEAN, "__MACOSX/out/._a.csv": "x"}),
 }
 
 
@@ -101,7 +122,7 @@ def test_what_the_csv_module_writes_comes_back_with_its_line_numbers(tmp_path, m
 
 @pytest.mark.parametrize("block", [16, 1 << 20])
 @pytest.mark.parametrize("good", [b"x", b'"x"'])
-@pytest.mark.parametrize("bad", [b'9,"never closed', b"9", b"9,a,b", b"9,caf\xe9", b"9,caf\xe9,b", b"\0\0\0"])
+@pytest.mark.parametrize("bad", [b'9,"never closed', b"# note", b"9,a,b", b"\0\0\0"])
 def test_a_broken_line_costs_no_other(tmp_path, monkeypatch, bad, good, block):
     monkeypatch.setattr(file_lines, "BLOCK", block)
     lines = [b"n,a", *[b"1," + good] * 3, bad, *[b"1," + good] * 3, bad]
@@ -113,15 +134,42 @@ def test_a_broken_line_costs_no_other(tmp_path, monkeypatch, bad, good, block):
     [
         (b"", "no rows"),
         (HEADER, "no rows"),
-        (CLEAN.encode("utf-16"), "UTF-16 text; save it as UTF-8"),
-        (b"\x89PNG\0\0\0", "not CSV"),
-        (gzip.compress(CLEAN.encode())[:-12], "damaged or incomplete gzip"),
+        (CLEAN.encode("utf-16"), "line 1 is not utf-8 text; name its encoding with --encoding"),
+        (CLEAN.encode("utf-16-le"), "--encoding"),
+        ((CLEAN + BODY * 9000 + "Köln").encode("cp1252"), "line 18004 is not utf-8 text"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "zip archive of 2 files"),
+        (zipped({"a.csv": CLEAN})[:-30], "damaged or incomplete"),
+        *((SAVED[form][:-12], "damaged or incomplete") for form in ("gzip", "bzip2", "xz", "zstd")),
+        (b"GIF\0\0\0", "not CSV"),
         ("t,x\n2024-01-01,1,5\n2024-01-02,2,5\n", "line 2 has 3 fields, not 2"),
         (CLEAN + "x" * (file_lines.LONGEST_LINE + 1) + "\n", "line of more than 4 MB"),
         ("x," * 10_001 + "\n" + "1," * 10_001, "more than 10,000 columns"),
     ],
-    ids=range(8),
+    ids=count(),
 )
 def test_refusals_name_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-be", "utf-8-sig"])
+def test_text_in_the_encoding_that_is_named(tmp_path, encoding):
+    content = gzip.compress("t\tk\tx\r\n2024-01-01\tKöln €\t1\r\n".encode(encoding))
+    assert read(tmp_path, content, keys=("k",), encoding=encoding)[0] == [(*ns("2024-01-01"), "Köln €", 1)]
+
+
+@pytest.mark.parametrize("encoding", ["ansi-ish", "hex"])
+def test_an_unknown_encoding(tmp_path, encoding):
+    with pytest.raises(InputError, match="is no encoding"):
+        read(tmp_path, CLEAN, encoding=encoding)
+
+
+def test_a_file_that_ends_within_a_row_gives_no_half_number(tmp_path):
+    assert cells(tmp_path, b"n,a,b\n1,1234,x\n2,12") == ([(2, "1", "1234", "x")], 1)
+
+
+def test_decimal_commas_in_one_column_put_another_in_doubt(tmp_path):
+    content = "t\tviews\tload\n2024-01-01\t2.686\t1.813,12\n"
+    assert read(tmp_path, content)[0][0][1:] == (2686, 1813.12)
+    with pytest.raises(InputError, match="--decimal"):
+        read(tmp_path, content, values=("views",))

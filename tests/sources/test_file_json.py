@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pandas as pd
 import pytest
 
 from stream_anomaly.errors import InputError
@@ -13,6 +14,10 @@ T = "2024-01-01T00:00:00Z"
 
 def lines(*records):
     return "".join(json.dumps({"t": T, **record}) + "\n" for record in records)
+
+
+def objects(text):
+    return [json.loads(line) for line in text.splitlines()]
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +34,12 @@ def small_blocks(monkeypatch):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n\r\n"),
         lambda text: "[\n" + text.replace("\n", ",\n").rstrip(",\n") + "\n]\n",
+        lambda text: text.replace("\n", ",\r\n"),
+        lambda text: json.dumps(objects(text)),
+        lambda text: json.dumps(objects(text), indent=2).replace("\n", "\r\n"),
+        lambda text: json.dumps({"count": 3, "result": {"rows": objects(text)}}),
+        lambda text: json.dumps({"Label": "CPU", "Datapoints": objects(text)}, indent=4),
+        lambda text: "\n".join(json.dumps(own, indent=2) for own in objects(text)),
     ],
 )
 def test_nested_fields_by_dotted_path(tmp_path, save):
@@ -68,9 +79,7 @@ def test_nanoseconds_keep_all_their_digits(tmp_path):
     assert read(tmp_path, lines({"t": TIME + 1, "x": 1}))[0] == [(TIME + 1, 1)]
 
 
-@pytest.mark.parametrize(
-    "bad", [b'{"t": "2024', b"null", b"[1, 2]", b'{"t": "\xff"}', b"[" * 100_000 + b"1"], ids=range(5)
-)
+@pytest.mark.parametrize("bad", [b'{"t": "2024', b"null", b"[1, 2]", b"[" * 100_000 + b"1"], ids=range(4))
 def test_a_broken_line_costs_no_other(tmp_path, bad):
     good = lines(*[{"x": 1}] * 100).encode()
     rows, skipped = read(tmp_path, good + bad + b"\n" + good)
@@ -81,13 +90,12 @@ def test_a_broken_line_costs_no_other(tmp_path, bad):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (json.dumps([{"t": T}] * 2), "one JSON array"),
-        (json.dumps([{"t": T}] * 2, indent=2), "one JSON array"),
-        (json.dumps({"t": T}, indent=2), "spread over lines"),
-        ("{\"t\": '2024', 'x': 1}\n", "line 1 is no JSON object"),
+        (json.dumps([{"t": T}] * 2)[:-5], "a.txt is broken JSON"),
+        (json.dumps({"a": [{"t": T}], "b": [{"t": T}]}), r"several lists of rows \(.a, .b\)"),
+        ("{\"t\": '2024', 'x': 1}\n" * 2, "line 1 is no JSON object"),
         (lines({"x": 1}, *({f"id{n}": 1} for n in range(10_001))), "more than 10,000 columns"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_refusals_name_the_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -95,4 +103,28 @@ def test_refusals_name_the_cause(tmp_path, content, message):
 
 
 def test_half_a_character_is_no_reason_to_stop(tmp_path):
-    assert read(tmp_path, lines({"k": "a\ud800", "\ud800": 1, "x": 2}), keys=("k",))[0] == [(TIME, "a?", 2)]
+    assert read(tmp_path, lines({"k": "a\ud800", "\ud800": 1, "x": 2}) * 2, keys=("k",))[0][0] == (
+        TIME,
+        "a?",
+        2,
+    )
+
+
+def test_an_answer_of_prometheus(tmp_path):
+    series = [{"metric": {"job": job}, "values": [[TIME / 1e9, x]]} for job, x in (("a", "1.5"), ("b", "2"))]
+    answer = json.dumps({"status": "success", "data": {"resultType": "matrix", "result": series}})
+    assert read(tmp_path, answer, keys=("job",))[0] == [(TIME, "a", 1.5), (TIME, "b", 2)]
+
+
+@pytest.mark.parametrize("index", [["t"], []])
+def test_what_pandas_writes_by_default(tmp_path, index):
+    frame = pd.DataFrame({"t": pd.to_datetime([T]), "x": [1.5]})
+    assert read(tmp_path, (frame.set_index(index) if index else frame).to_json(date_format="iso"))[0] == [
+        (TIME, 1.5)
+    ]
+
+
+def test_a_long_array_names_the_object_at_fault(tmp_path):
+    rows, skipped = read(tmp_path, json.dumps([*[{"t": T, "x": 1}] * 12_000, 7, {"t": T, "x": float("nan")}]))
+    assert len(rows) == 12_001
+    assert "a.txt object 12001" in skipped.examples["broken line"]

@@ -1,9 +1,17 @@
+import csv
+import io
+import json
 import os
+import random
 import shutil
+from itertools import pairwise
 
 import pytest
 
+from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources import follow
 from stream_anomaly_connectors.sources.follow import File
+from stream_anomaly_connectors.sources.messages import decode
 from tests.services import until
 from tests.sources.test_kafka import Reading
 
@@ -55,6 +63,17 @@ def test_rotations_while_we_were_away_are_read_in_order(path):
         assert second.take(3) == [b"2,20", b"3,0", b"4,0"]
 
 
+def test_a_restart_between_two_files_passes_over_none(path):
+    with following(path) as first:
+        first.take(1)
+        for age, name in enumerate(["points.csv.2", "points.csv.1"]):
+            os.utime(path.rename(path.with_name(name)), (1000 + age, 1000 + age))
+            path.write_bytes(b"time,value\n%d,0\n" % (age + 2))
+        until(lambda: first.once().position["offset"] == 0)
+    with following(path, first.progress.position) as second:
+        assert second.take(2) == [b"2,0", b"3,0"]
+
+
 def test_a_file_that_is_copied_and_emptied_loses_nothing(path):
     with following(path) as reading:
         reading.take(1)
@@ -93,3 +112,74 @@ def test_an_endless_line_counts_once_and_the_next_is_read(path):
     append(path, b"x" * 7_000_000 + b"\n2,20\n")
     with following(path) as reading:
         assert [body[:4] for body in reading.to_the_end()] == [b"1,10", b"xxxx", b"2,20"]
+
+
+def rows_of(reading, columns=("n", "note")):
+    """Reads once, as the live service does. Returns the rows, and the number of broken messages."""
+    reading.once()
+    if not reading.messages.bodies:
+        return [], 0
+    rows, indices = decode(reading.messages, columns)
+    return [tuple(row.values()) for row in rows.to_pylist()], len(reading.messages.bodies) - len(indices)
+
+
+def written(form, rows):
+    if form == "json":
+        return "".join(json.dumps({"n": n, "note": note}, ensure_ascii=False) + "\r\n" for n, note in rows)
+    csv.writer(out := io.StringIO(), lineterminator=form).writerows([("n", "note"), *rows])
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("form", ["\n", "\r\n", "json"])
+@pytest.mark.parametrize("seed", range(6))
+def test_every_row_comes_once_however_writes_rotations_and_restarts_fall(tmp_path, monkeypatch, seed, form):
+    monkeypatch.setattr(follow, "_LINGER", -1)
+    monkeypatch.setattr(follow, "_CHUNK", 150)
+    chance, path, expected, got = random.Random(seed), tmp_path / "a.log", [], []
+    encoding = chance.choice(["utf-8", "cp1252"])
+    source = File.parse({"path": path, "encoding": encoding})
+    reading, saved = Reading(source), ({}, 0)
+
+    def read():
+        rows, broken = rows_of(reading)
+        assert (broken, reading.lost) == (0, [])
+        got.extend(rows)
+        return reading.progress.position, len(got)
+
+    for generation in range(3):
+        notes = ("".join(chance.choices('ab"é€,\n ', k=chance.randint(1, 6))) for _ in range(20))
+        expected += (rows := [(f"{generation}{n}", note) for n, note in enumerate(notes)])
+        data = written(form, rows).encode(encoding)
+        for start, end in pairwise([0, *sorted(chance.sample(range(len(data)), 30)), len(data)]):
+            append(path, data[start:end])
+            if chance.random() < 0.6 or not got:
+                place = read()
+                saved = place if chance.random() < 0.2 or not saved[1] else saved
+            elif chance.random() < 0.2:
+                reading.reader.close()
+                reading, got[saved[1] :] = Reading(source, saved[0]), []
+        if generation < 2:
+            chance.choice([shutil.move, shutil.copy])(path, old := tmp_path / f"a.log.{generation}")
+            os.utime(old, (1000 + generation,) * 2)
+            path.write_bytes(b"")
+    with reading:
+        for _ in range(40):
+            read()
+    assert got == expected
+
+
+def test_a_quote_that_is_never_closed_holds_up_the_next_lines_only_for_a_while(path, monkeypatch):
+    append(path, b'2,"20\n3,30\n')
+    with following(path) as reading:
+        assert reading.to_the_end() == [b"1,10"]
+        monkeypatch.setattr(follow, "_PATIENCE", 0)
+        assert rows_of(reading, ("value",)) == ([("30",)], 1)
+
+
+def test_a_line_that_does_not_decode_is_broken_and_names_the_setting(path):
+    append(path, "2,Köln\n3,30\n".encode("cp1252"))
+    with following(path) as reading:
+        assert rows_of(reading, ("value",)) == ([("10",), ("30",)], 1)
+        assert "`encoding`" in reading.messages.origin(1)
+    with pytest.raises(InputError, match="'utf-16' can't be followed"):
+        File.parse({"path": path, "encoding": "utf-16"})

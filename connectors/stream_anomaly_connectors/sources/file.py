@@ -1,73 +1,106 @@
 """Opens a file, a pipe or standard input as a table, whatever its name ends in."""
 
 import re
-import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from gzip import GzipFile
-from io import BytesIO
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from tempfile import TemporaryDirectory, gettempdir
+from typing import IO
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.file_base import Reader
-from stream_anomaly_connectors.sources.file_columnar import ParquetReader
+from stream_anomaly_connectors.sources.file_columnar import ArrowReader, ParquetReader
 from stream_anomaly_connectors.sources.file_csv import CsvReader
 from stream_anomaly_connectors.sources.file_json import JsonReader
-from stream_anomaly_connectors.sources.file_lines import Lines
+from stream_anomaly_connectors.sources.file_lines import BLOCK, ENCODING_HINT, Lines
+from stream_anomaly_connectors.sources.file_packed import is_hidden, unpacked
 from stream_anomaly_connectors.sources.file_workbook import sheet_as_csv
 
-_PARQUET = b"PAR1"
+_PARQUET, _ARROW = b"PAR1", b"ARROW1\0\0"
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_JSON_OBJECT = re.compile(rb'[\s\[]*\{\s*"')
-_NOT_READ = {
-    rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed, and not with gzip; unpack it, or pipe it to -",
-    rb"[^\r\n]{0,200}\x00": "not CSV, JSON Lines or Parquet",
-    rb"\s*\[\s*\{\s*[\r\n]|\s*\[\s*\{[^\r\n]*\} *, *\{": "one JSON array; convert it with jq -c '.[]'",
-    rb"\s*\{\s*[\r\n]": "JSON that is spread over lines; convert it with jq -c",
-}
+_BINARY = re.compile(rb"[^\r\n]{0,200}\x00")
+_JSON_OBJECT = re.compile(rb'\s*\{\s*"')
+# An array of objects, an object that goes on over indented lines, or one that is all there is.
+_JSON_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]|\{ *"[^\r\n]*+(\s*\Z|(?<=[\[{,])\r?\n[ \t]+["{]))')
+
+
+def files_in(path: Path) -> list[Path]:
+    """The path itself or, of a folder such as Spark writes, the files of data at any depth."""
+    if str(path) == "-" or not path.is_dir():
+        return [path]
+    found = [own for own in path.rglob("*") if own.is_file() and not is_hidden(str(own.relative_to(path)))]
+    if not found:
+        raise InputError(f"the folder {path} has no files")
+    return sorted(found)
 
 
 @contextmanager
-def open_file(path: str | Path, name: str, sheet: str | None = None) -> Iterator[Reader]:
+def open_file(
+    path: str | Path, name: str, sheet: str | None = None, encoding: str = "utf-8"
+) -> Iterator[Reader]:
     """`-` is standard input. What can be read only once is copied to a temporary file first."""
     with ExitStack() as stack:
         try:
             if str(path) == "-":
-                path = _copy(sys.stdin.buffer, stack)
+                path = _save(_pieces(sys.stdin.buffer), stack)
             elif not Path(path).is_file():
                 with Path(path).open("rb") as pipe:
-                    path = _copy(pipe, stack)
-            reader = _reader(Path(path), name, sheet, stack)
+                    path = _save(_pieces(pipe), stack)
         except OSError as error:
             raise InputError(f"cannot read {name if str(path) == '-' else path}: {error.strerror}") from None
-        yield reader
+        yield _reader(Path(path), name, sheet, encoding, stack)
 
 
-def _reader(path: Path, name: str, sheet: str | None, stack: ExitStack) -> Reader:
-    lines = Lines(path, name)
-    with lines.open() as stream:
-        start = stream.read(1 << 16)
-        if start.startswith(_PARQUET):
-            stream.seek(0)
-            return ParquetReader(_copy(stream, stack) if isinstance(stream, GzipFile) else path, name)
+def _reader(path: Path, name: str, sheet: str | None, encoding: str, stack: ExitStack) -> Reader:
+    with unpacked(path, name) as (content, file):
+        start = content.read(8)
+        if start.startswith((_PARQUET, _ARROW, *_WORKBOOK)) and content is not file:
+            path = _save(_pieces(content, start), stack)  # these are read back to front
+    if start.startswith(_PARQUET):
+        return ParquetReader(path, name)
+    if start.startswith(_ARROW):
+        return ArrowReader(path, name)
     if start.startswith(_WORKBOOK):
-        lines = Lines(_copy(BytesIO(sheet_as_csv(path, name, sheet)), stack), name)
+        lines = Lines(_save(sheet_as_csv(path, name, sheet), stack), name)
         return CsvReader(lines, lines.head())
-    for pattern, what in _NOT_READ.items():
-        if re.match(pattern, start):
-            raise InputError(f"{name} is {what}")
-    head = lines.head()
-    objects = [bool(_JSON_OBJECT.match(line)) for line in head.lstrip().splitlines()[:6]]
+    return _text_reader(Lines(path, name, encoding), stack)
+
+
+def _text_reader(lines: Lines, stack: ExitStack) -> Reader:
+    start = next(lines.pieces(1 << 16), b"")
+    if _BINARY.match(start):
+        raise InputError(
+            f"{lines.name} is not CSV, JSON, Parquet or a workbook; if it is text, {ENCODING_HINT}"
+        )
+    if _JSON_DOCUMENT.match(start):
+        from stream_anomaly_connectors.sources.file_document import as_json_lines
+
+        with ExitStack() as brief:
+            lines = Lines(
+                _save(as_json_lines(_save(lines.pieces(BLOCK), brief), lines.name), stack), lines.name
+            )
+        return JsonReader(lines, lines.head(), "object")
+    objects = [bool(_JSON_OBJECT.match(line)) for line in start.lstrip().splitlines()[:6]]
     is_json = any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
-    return JsonReader(lines, head) if is_json else CsvReader(lines, head)
+    return (JsonReader if is_json else CsvReader)(lines, lines.head())
 
 
-def _copy(stream: BinaryIO | GzipFile, stack: ExitStack) -> Path:
+def _pieces(stream: IO[bytes], start: bytes = b"") -> Iterator[bytes]:
+    yield start
+    yield from iter(partial(stream.read, BLOCK), b"")
+
+
+def _save(pieces: Iterable[bytes], stack: ExitStack) -> Path:
     path = Path(stack.enter_context(TemporaryDirectory(prefix="stream-anomaly-")), "input")
     with path.open("wb") as copy:
-        shutil.copyfileobj(stream, copy)
+        for piece in pieces:
+            try:
+                copy.write(piece)
+                copy.flush()
+            except OSError as error:
+                raise InputError(
+                    f"cannot copy the input to {gettempdir()}: {error.strerror}; set TMPDIR"
+                ) from None
     return path

@@ -27,6 +27,10 @@ class Reader(Protocol):
     commas_likely: bool  # whether decimal commas are usual in this form of file
 
     @property
+    def headings(self) -> list[str]:
+        """The names of the sample's columns as they were written, even if blank or repeated."""
+
+    @property
     def progress(self) -> float:
         """How far the latest `chunks` has come, from 0 to 1."""
 
@@ -72,6 +76,6 @@ def one_batch(table: pa.Table) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, table.schema.names)
 
 
-def quote_line(line: bytes, source: str, number: int, problem: str) -> str:
+def quote_line(line: bytes, place: str, problem: str) -> str:
     text = line[:200].decode(errors="replace").strip()
-    return f"{source} line {number} {problem}: {text[:60] + '...' * (len(text) > 60)!r}"
+    return f"{place} {problem}: {text[:60] + '...' * (len(text) > 60)!r}"

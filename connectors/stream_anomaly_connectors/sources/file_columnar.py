@@ -1,4 +1,4 @@
-"""Tables that have their types already: Parquet files, and tables in memory."""
+"""Tables that have their types already: Parquet and Arrow files, and tables in memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,9 +23,8 @@ class _Columnar:
         self.name, self._rows = name, rows
         self.progress = 0.0
         self._empty = flat(pa.table([pa.nulls(0, field.type) for field in schema], schema.names))
-        self._names = dict(
-            zip(column_names(self._empty.schema.names, name), self._empty.schema.names, strict=True)
-        )
+        self.headings: list[str] = self._empty.schema.names
+        self._names = dict(zip(column_names(self.headings, name), self.headings, strict=True))
 
     def sample(self) -> pa.RecordBatch:
         first = next(self._chunks(list(self._names), _SAMPLE_ROWS), None)
@@ -67,13 +66,27 @@ class ParquetReader(_Columnar):
     def _open(self) -> Iterator[Any]:
         from pyarrow.parquet import ParquetFile
 
-        try:
-            with pa.OSFile(str(self._path)) as file:
-                yield ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{self.name} is a damaged Parquet file: {' '.join(str(error).split())}"
-            ) from None
+        with _opened(self._path, self.name, "Parquet") as file:
+            yield ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+
+
+class ArrowReader(_Columnar):
+    """Arrow's file format, which is also called Feather."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._path = path
+        with _opened(path, name, "Arrow") as file:
+            first_column = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+            rows = sum(len(first_column.get_batch(n)) for n in range(first_column.num_record_batches))
+            super().__init__(name, pa.ipc.open_file(file).schema, rows)
+
+    def _parts(self, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
+        with _opened(self._path, self.name, "Arrow") as file:
+            batches = pa.ipc.open_file(file)
+            for number in range(batches.num_record_batches):
+                (batch := batches.get_batch(number)).validate(full=True)  # it is taken as it lies on disk
+                table = flat(pa.Table.from_batches([batch])).rename_columns(list(self._names))
+                yield from _slices(table.select(columns), rows)
 
 
 class TableReader(_Columnar):
@@ -82,5 +95,17 @@ class TableReader(_Columnar):
         self._table = flat(table).rename_columns(list(self._names))
 
     def _parts(self, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
-        table = self._table.select(columns)
-        return (table.slice(start, rows) for start in range(0, len(table), rows))
+        return _slices(self._table.select(columns), rows)
+
+
+def _slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
+    return (table.slice(start, rows) for start in range(0, len(table), rows))
+
+
+@contextmanager
+def _opened(path: Path, name: str, form: str) -> Iterator[pa.NativeFile]:
+    try:
+        with pa.OSFile(str(path)) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name} is a damaged {form} file: {' '.join(str(error).split())}") from None

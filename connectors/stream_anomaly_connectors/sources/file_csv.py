@@ -1,6 +1,5 @@
 """CSV and TSV, with every cell as the text that was written."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
@@ -10,10 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from stream_anomaly_connectors.sources.file_base import Chunk, one_batch, quote_line
-from stream_anomaly_connectors.sources.file_layout import find_layout
-from stream_anomaly_connectors.sources.file_lines import LONGEST_LINE, Lines, count_lines
-
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|\Z)")
+from stream_anomaly_connectors.sources.file_layout import Layout, find_layout
+from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
+from stream_anomaly_connectors.sources.file_quotes import LINE, Quotes
 
 
 class CsvReader:
@@ -22,23 +20,15 @@ class CsvReader:
     def __init__(self, lines: Lines, head: bytes) -> None:
         self._lines, self.name = lines, lines.name
         self._layout = find_layout(head, self.name)
-        self.commas_likely = self._layout.separator == ";"
-        separator = re.escape(self._layout.separator).encode()
-        quoted = rb'"(?:[^"]++|"")*+'
-        field = rb'(?:%s" *+|(?!")[^\r\n%s]*+)' % (quoted, separator)
-        loose_field = rb'(?:%s"|(?!"))[^%s]*+' % (quoted, separator)
-        self._open_line = re.compile(rb"(?:%s%s)*+%s\Z" % (loose_field, separator, quoted))
-        self._open_record = re.compile(rb"(?:%s%s)*+%s\Z" % (field, separator, quoted))
-        self._record = re.compile(rb"(?:%s%s)*+%s(?:\r\n?|\n|\Z)" % (field, separator, field))
-        self._blank = b' \t\r\n"\x1a' + self._layout.separator.encode()
+        self._parser = CsvParser(self._layout, self.name)
+        self.headings, self.commas_likely = self._layout.headings, self._layout.commas_likely
 
     @property
     def progress(self) -> float:
         return self._lines.progress
 
     def sample(self) -> pa.RecordBatch:
-        head = self._lines.head().decode(errors="replace").encode()
-        first = next(self._chunks([head], self._layout.names), None)
+        first = next(self._chunks([self._lines.head()], self._layout.names), None)
         return first.rows if first else pa.RecordBatch.from_arrays([], [])
 
     def discover(self) -> None:
@@ -48,86 +38,87 @@ class CsvReader:
         return self._chunks(self._lines.blocks(), columns)
 
     def _chunks(self, blocks: Iterable[bytes], columns: Sequence[str]) -> Iterator[Chunk]:
-        line, rest, garbled = 1, b"", False
-        spaced_quote = self._layout.separator.encode() + b' "'
+        line, rest = 1, b""
         for block in blocks:
             start = 0
-            while line <= self._layout.skip and start < len(block) and (title := _LINE.match(block, start)):
+            while line <= self._layout.skip and start < len(block) and (title := LINE.match(block, start)):
                 start, line = title.end(), line + 1
-            block = rest + block[start:]
-            if not block.isascii() and (mended := block.decode(errors="replace").encode()) != block:
-                block, garbled = mended, True
-            if self._layout.padded:  # Arrow takes a quote for one only at the very start of a field
-                block = block.replace(spaced_quote, spaced_quote.replace(b" ", b""))
-            if block:
-                chunk, line, rest = self._quickly(block, line, columns) or self._carefully(
-                    block, line, columns
-                )
-                yield self._without_garbled(chunk) if garbled else chunk
+            if block := rest + block[start:]:
+                chunk, line, rest = self._parser.parse(block, line, columns, last=False)
+                yield chunk
         if rest:
-            yield self._carefully(rest, line, columns, last=True)[0]
+            yield self._parser.parse(rest, line, columns, last=True)[0]
 
-    def _quickly(self, block: bytes, line: int, columns: Sequence[str]) -> tuple[Chunk, int, bytes] | None:
-        """None unless each line is one row or one broken line, and there is no blank one."""
-        table, misfits = self._parse(block, columns)
+
+class CsvParser:
+    """Arrow reads the rows. Only those that it can't are looked at one by one."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self._layout, self._name = layout, name
+        self._separator, self._width = layout.separator.encode(), len(layout.names)
+        self._quotes = Quotes(layout.separator, self._width)
+        self._blank = b' \t"\x1a' + self._separator
+        self._ragged = False  # whether the file's writer has left off empty cells
+
+    def parse(self, block: bytes, line: int, columns: Sequence[str], last: bool) -> tuple[Chunk, int, bytes]:
+        """The rows of the lines from number `line` on, the next line's number, and an unfinished record."""
+        if self._layout.padded:  # Arrow takes a quote for one only at the very start of a field
+            block = block.replace(self._separator + b' "', self._separator + b'"')
+        table, misfits = self._by_arrow(block, columns)
         count = len(table) + len(misfits)
-        last_line = block.rfind(b"\n", 0, -1) + 1
-        if b'"' in block and (count != count_lines(block) or self._open_line.match(block, last_line)):
-            return None
-        if any(not text.strip(self._blank) for _, text, _ in misfits):
-            return None
-        if all(column.null_count for column in table.columns):
-            blank = reduce(pc.and_, (column.is_null() for column in table.columns))
-            if pc.any(blank).as_py():
-                return None
-        return self._chunk(table, range(line, line + count), misfits, []), line + count, b""
+        lines: Sequence[int] = range(line, line + count + 1)
+        faults, rest = {}, b""
+        if b'"' in block and (count != count_lines(block) or self._ends_open(block)):
+            records, lines, unclosed, rest = self._quotes.split(block, line, last)
+            faults = {row: (records[row], "has a quote that is never closed") for row in unclosed}
+            if faults or rest:
+                table, misfits = self._by_arrow(_joined(records, faults), columns)
+        elif misfits or _empty_rows(table):
+            records = block.splitlines()
+        else:
+            return Chunk(one_batch(table), range(line, line + count)), line + count, b""
+        if misfits:
+            faults |= self._mend(records, misfits, ended=block.endswith((b"\n", b"\r")))
+            table, _ = self._by_arrow(_joined(records, faults), columns)
+        blank = [row for row in _empty_rows(table) if not records[row].strip(self._blank)]
+        kept = np.delete(np.arange(len(table)), blank)
+        rows = one_batch(table).take(pa.Array.from_buffers(pa.int64(), len(kept), [None, pa.py_buffer(kept)]))
+        example = ""
+        if faults:
+            text, problem = faults[first := min(faults)]
+            example = quote_line(text, f"{self._name} line {lines[first]}", problem)
+        return Chunk(rows, np.fromiter(lines, np.int64)[kept], len(faults), example), lines[-1], rest
 
-    def _carefully(
-        self, block: bytes, line: int, columns: Sequence[str], last: bool = False
-    ) -> tuple[Chunk, int, bytes]:
-        """Line by line, so that a quote that is never closed costs its own line and no other."""
-        records, places, broken = [], [], []
-        start = end = 0
-        for text in block.splitlines(keepends=True):
-            if start >= end:
-                record = text
-                if b'"' in text and self._open_line.match(text):
-                    if found := self._record.match(block, start):
-                        record, end = found.group(), found.end()
-                    elif (
-                        not last
-                        and len(block) - start < LONGEST_LINE
-                        and self._open_record.match(block, start)
-                    ):
-                        break
-                    else:
-                        record = b""
-                        broken.append((line, text, "has a quote that is never closed"))
-                if record.strip(self._blank):
-                    records.append(record)
-                    places.append(line)
-            start, line = start + len(text), line + 1
-        table, misfits = self._parse(b"".join(records), columns)
-        return self._chunk(table, places, misfits, broken), line, block[start:]
+    def _ends_open(self, block: bytes) -> bool:
+        return self._quotes.first_open(block, block.rfind(b"\n", 0, -1) + 1) < len(block)
 
-    def _without_garbled(self, chunk: Chunk) -> Chunk:
-        """Bytes that aren't UTF-8 matter only in the columns that are read."""
-        garbled = reduce(pc.or_kleene, (pc.match_substring(cells, "\ufffd") for cells in chunk.rows.columns))
-        lost = pc.indices_nonzero(garbled).to_pylist()
-        if not lost:
-            return chunk
-        example = f"{self.name} line {chunk.places[lost[0]]} is not UTF-8; save the file as UTF-8"
-        rows = chunk.rows.filter(pc.or_kleene(pc.invert(garbled), garbled.is_null()))
-        return Chunk(rows, np.delete(chunk.places, lost), chunk.broken + len(lost), chunk.example or example)
+    def _mend(
+        self, records: list[bytes], widths: dict[int, int], ended: bool
+    ) -> dict[int, tuple[bytes, str]]:
+        """Adds or removes empty cells at the end. Returns the records that this doesn't help, and why."""
+        faults = {}
+        for row, width in widths.items():
+            text = records[row]
+            is_remark = width == 1 and not text[:1].isdigit()
+            is_torn = not (ended or self._ragged) and row == len(records) - 1  # its last number may be too
+            if not text.strip(self._blank):
+                records[row] = b""
+            elif width < self._width and not (is_remark or is_torn):
+                records[row], self._ragged = text + self._separator * (self._width - width), True
+            elif width > self._width and text.endswith(self._separator * (width - self._width)):
+                records[row] = text[: self._width - width]
+            else:
+                faults[row] = text, f"has {width} field{'s' * (width > 1)}, not {self._width}"
+        return faults
 
-    def _parse(self, block: bytes, columns: Sequence[str]) -> tuple[pa.Table, list[tuple[int, bytes, int]]]:
-        """The rows, and the index, text and width of those that have too few or too many fields."""
+    def _by_arrow(self, block: bytes, columns: Sequence[str]) -> tuple[pa.Table, dict[int, int]]:
+        """The rows, and the width of each record that has too few or too many fields."""
         if not block:
-            return pa.table({name: pa.nulls(0, pa.string()) for name in columns}), []
-        misfits = []
+            return pa.table({name: pa.nulls(0, pa.string()) for name in columns}), {}
+        misfits = {}
 
         def note(row: csv.InvalidRow) -> str:
-            misfits.append((row.number - 1, row.text.encode(), row.actual_columns))
+            misfits[row.number - 1] = row.actual_columns
             return "skip"
 
         table = csv.read_csv(
@@ -148,23 +139,16 @@ class CsvReader:
         )
         return table, misfits
 
-    def _chunk(
-        self,
-        table: pa.Table,
-        places: range | list[int],
-        misfits: list[tuple[int, bytes, int]],
-        broken: list[tuple[int, bytes, str]],
-    ) -> Chunk:
-        if isinstance(places, range) and not misfits:
-            return Chunk(one_batch(table), places)
-        expected = len(self._layout.names)
-        broken += [
-            (places[row], text, f"has {width} field{'s' * (width > 1)}, not {expected}")
-            for row, text, width in misfits
-        ]
-        numbers = np.delete(np.array(places, np.int64), [row for row, _, _ in misfits])
-        example = ""
-        if broken:
-            place, text, problem = min(broken)
-            example = quote_line(text, self.name, place, problem)
-        return Chunk(one_batch(table), numbers, len(broken), example)
+
+def _joined(records: list[bytes], broken: Iterable[int]) -> bytes:
+    """Makes blank lines of the broken records, so that each of the others keeps its index."""
+    for row in broken:
+        records[row] = b""
+    return b"\n".join([*records, b""])
+
+
+def _empty_rows(table: pa.Table) -> list[int]:
+    """Blank lines are among them."""
+    if not all(column.null_count for column in table.columns):
+        return []
+    return list(pc.indices_nonzero(reduce(pc.and_, (own.is_null() for own in table.columns))).to_pylist())

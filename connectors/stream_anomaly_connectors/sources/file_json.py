@@ -27,11 +27,10 @@ _KINDS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_
 class JsonReader:
     """Arrow reads a block whose fields have the types last seen. Any other block is read line by line."""
 
-    unit = "line"
     commas_likely = False
 
-    def __init__(self, lines: Lines, head: bytes) -> None:
-        self._lines, self.name = lines, lines.name
+    def __init__(self, lines: Lines, head: bytes, unit: str = "line") -> None:
+        self._lines, self.name, self.unit = lines, lines.name, unit
         self._types: dict[Field, set[type]] = {}
         self._learn(_records(head, 1)[0])
 
@@ -39,8 +38,12 @@ class JsonReader:
     def progress(self) -> float:
         return self._lines.progress
 
+    @property
+    def headings(self) -> list[str]:
+        return list(dict.fromkeys(map(".".join, self._types)))
+
     def sample(self) -> pa.RecordBatch:
-        names = list(dict.fromkeys(map(".".join, self._types)))
+        names = self.headings
         return self._read(next(_pieces(self._lines.head(), len(names))), 1, names)[0].rows
 
     def discover(self) -> None:
@@ -76,7 +79,9 @@ class JsonReader:
                 ]
             cells[".".join(field)] = values
         rows = pa.RecordBatch.from_arrays([as_column(cells[name]) for name in columns], list(columns))
-        example = quote_line(broken[0][1], self.name, broken[0][0], "is no JSON object") if broken else ""
+        example = ""
+        if broken:
+            example = quote_line(broken[0][1], f"{self.name} {self.unit} {broken[0][0]}", "is no JSON object")
         return Chunk(rows, np.array(places, np.int64), len(broken), example), line + len(block.splitlines())
 
     def _by_arrow(self, block: bytes, fields: list[Field]) -> pa.Table | None:
@@ -126,7 +131,7 @@ def _records(block: bytes, line: int) -> tuple[list[dict[str, Any]], Sequence[in
         if isinstance(record := decode_loosely(text), dict):
             records.append(record)
             places.append(place)
-        elif text.strip(b" \t[]"):
+        elif text.strip():
             broken.append((place, text))
     return records, places, broken
 
@@ -146,9 +151,9 @@ def decode_loosely(text: bytes) -> Any:
     try:
         return _ANY.decode(text)
     except (ValueError, RecursionError):
-        # Python writes NaN, and an array's lines end in commas.
+        # Python writes NaN, and lines that were cut from an array end in commas.
         with suppress(ValueError, RecursionError):
-            return json.loads(text.decode().strip().lstrip("[").rstrip(",]"))
+            return json.loads(text.decode().rstrip(", \t\r\n"))
         return None
 
 

@@ -12,14 +12,18 @@ _SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
 _ROWS = 200
 _FIGURE = re.compile(r"[^\w]*\d")
 _STAMP = re.compile(r"\s*(\d+[-/.:]\d+[-/.:]\d|\d{8})")
+_DECIMAL_COMMA = re.compile(r"^-?(?:\d+,\d\d|\d+(?:\.\d{3})+,\d+)$", re.MULTILINE)
+_DECIMAL_POINT = re.compile(r"^-?[\d,]+\.(?:\d\d?|\d{4,})$", re.MULTILINE)
 _TIME_WORD = re.compile(r"time|date|\b(ts|ds|day)\b", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
     separator: str
+    headings: list[str]  # as they were written
     names: list[str]
     skip: int  # lines before the data
     padded: bool  # a space follows each separator
+    commas_likely: bool  # as decimal marks
 
 
 class _Row(NamedTuple):
@@ -35,20 +39,32 @@ def find_layout(head: bytes, source: str) -> Layout:
     separator = max(fits, key=lambda separator: fits[separator])
     rows = tables.get(separator) or _split(lines, separator)
     if not rows:
-        return Layout(separator, [], len(lines), False)
+        return Layout(separator, [], [], len(lines), False, False)
     width = _width(rows)
     check_width(width, source)
-    header = _header(rows, width)
-    if header is None:
-        first = next(row for row in rows if len(row.cells) == width)
-        return Layout(separator, column_names([""] * width, source), first.end - 1, False)
-    # Rows may end in a separator that the header lacks, or the other way round.
-    names = _without_blank_end(header.cells)
-    data = [row.cells for row in rows if row.end > header.end and len(row.cells) == width]
-    if len(header.cells) == width or all(not "".join(cells[len(names) :]).strip() for cells in data):
-        names += [""] * (width - len(names))
-    padded = f"{separator} " in lines[header.end - 1]
-    return Layout(separator, column_names(names, source), header.end, padded)
+    if header := _header(rows, width):
+        skip, padded = header.end, f"{separator} " in lines[header.end - 1]
+        headings = _headings(header.cells, [row.cells for row in rows if row.end > skip], width)
+    else:
+        first = next(row for row in rows if len(row.cells) == width or _STAMP.match(row.cells[0]))
+        skip, padded, headings = first.end - 1, False, [""] * max(width, len(first.cells))
+    commas_likely = separator == ";" or _shows_decimal_commas([row.cells for row in rows if row.end > skip])
+    return Layout(separator, headings, column_names(headings, source), skip, padded, commas_likely)
+
+
+def _headings(header: list[str], data: list[list[str]], width: int) -> list[str]:
+    """Rows may end in a separator that the header lacks, or the other way round."""
+    headings = _without_blank_end(header)
+    data = [cells for cells in data if len(cells) == width]
+    if len(header) == width or all(not "".join(cells[len(headings) :]).strip() for cells in data):
+        return headings + [""] * (width - len(headings))
+    is_numbered = [cells[0] for cells in data] == [str(row + 1) for row in range(len(data))]
+    return ["", *headings] if is_numbered else headings  # R gives its row numbers no heading
+
+
+def _shows_decimal_commas(data: list[list[str]]) -> bool:
+    text = "\n".join("\n".join(cells[:50]) for cells in data)
+    return len(_DECIMAL_COMMA.findall(text)) > len(_DECIMAL_POINT.findall(text)) if "," in text else False
 
 
 def _split(lines: list[str], separator: str) -> list[_Row]:

@@ -1,55 +1,56 @@
-"""The bytes of a text file, plain or gzip, in blocks of whole lines."""
+"""A text file as UTF-8, in blocks of whole lines."""
 
 import codecs
-import gzip
-import os
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from io import TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources.file_packed import unpacked
 
 LONGEST_LINE = 4 << 20
 BLOCK = 4 << 20
 _HEAD = 256 << 10
-_GZIP = b"\x1f\x8b"
+ENCODING_HINT = "name its encoding with --encoding (`encoding` in a config), such as cp1252 or utf-16"
 
 
 class Lines:
-    def __init__(self, path: Path, name: str) -> None:
-        self.path, self.name = path, name
+    def __init__(self, path: Path, name: str, encoding: str = "utf-8") -> None:
+        self.path, self.name, self._encoding = path, name, encoding
         self.progress = 0.0
 
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO | gzip.GzipFile]:
+    def pieces(self, size: int) -> Iterator[bytes]:
+        """Cut anywhere between two characters."""
         try:
-            with self.path.open("rb") as file:
-                yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{self.name} is a damaged or incomplete gzip file: {error}") from None
-        except OSError as error:
-            raise InputError(f"cannot read {self.name}: {error.strerror}") from None
+            with unpacked(self.path, self.name) as (content, file):
+                text = TextIOWrapper(content, self._encoding, newline="\n")
+                piece = text.read(size).encode().removeprefix(codecs.BOM_UTF8)
+                while piece:
+                    self.progress = min(file.tell() / max(self.path.stat().st_size, 1), 1)
+                    yield piece
+                    piece = text.read(size).encode()
+        except LookupError:
+            raise InputError(f"{self._encoding!r} is no encoding; try utf-8, cp1252 or utf-16") from None
+        except UnicodeError:
+            raise InputError(
+                f"{self.name} line {self._undecodable_line()} is not {self._encoding} text; {ENCODING_HINT}"
+            ) from None
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
-        with self.open() as stream:
-            total = max(self.path.stat().st_size, 1)
-            rest = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
-            while more := stream.read(size or BLOCK):
-                self.progress = min(os.lseek(stream.fileno(), 0, os.SEEK_CUR) / total, 1)
-                # A carriage return at the very end may be half of a line end.
-                end = more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1
-                block, rest = (rest + memoryview(more)[:end], more[end:]) if end else (b"", rest + more)
-                del more
-                self._check_lengths(block)
-                self._check_lengths(rest)
-                if block:
-                    yield block
-            if rest:
-                yield rest
+        rest = b""
+        for more in self.pieces(size or BLOCK):
+            # A carriage return at the very end may be half of a line end.
+            end = more.rfind(b"\n") + 1 or more.rfind(b"\r", 0, -1) + 1
+            block, rest = (rest + memoryview(more)[:end], more[end:]) if end else (b"", rest + more)
+            self._check_lengths(block)
+            self._check_lengths(rest)
+            if block:
+                yield block
+        if rest:
+            yield rest
 
     def head(self) -> bytes:
         """Enough to show the form of the file: at least 50 lines, unless they are very long."""
@@ -59,6 +60,15 @@ class Lines:
             if len(head) > LONGEST_LINE or (len(head) > _HEAD // 2 and head.count(b"\n") > 50):
                 break
         return head
+
+    def _undecodable_line(self) -> int:
+        line, bad = 1, ""
+        with unpacked(self.path, self.name) as (content, _), suppress(UnicodeError):
+            text = TextIOWrapper(content, self._encoding, "replace")
+            while not bad and (piece := text.read(BLOCK)):
+                good, bad, _rest = piece.partition("\N{REPLACEMENT CHARACTER}")
+                line += good.count("\n")
+        return line
 
     def _check_lengths(self, block: bytes) -> None:
         start = 0
@@ -72,3 +82,11 @@ class Lines:
 
 def count_lines(block: bytes) -> int:
     return 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeError:
+        return False
+    return True

@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_anomaly_connectors.sources.file_base import one_batch
-from stream_anomaly_connectors.sources.file_csv import CsvReader
+from stream_anomaly_connectors.sources.file_csv import CsvParser
 from stream_anomaly_connectors.sources.file_json import JsonReader, as_column, decode_loosely, values_at
 from stream_anomaly_connectors.sources.file_layout import find_layout
-from stream_anomaly_connectors.sources.file_lines import Lines
+from stream_anomaly_connectors.sources.file_lines import Lines, is_utf8
 from stream_anomaly_connectors.sources.live import Messages
 
 _SAMPLED = 500  # messages
@@ -103,21 +102,22 @@ def _carefully(decoder: Any, body: bytes | None) -> Any:
         return decoder.type(*map(record.get, fields)) if isinstance(record, dict) else None
 
 
-def _from_csv(head: bytes, lines: Sequence[bytes], columns: Sequence[str]) -> Decoded:
-    reader, block, names, skip = _csv_reader(head)
-    block.data = b"\n" * skip + b"\n".join([*lines, b""])
-    chunks = list(reader.chunks([name for name in columns if name in names] or names[:1]))
-    if not chunks:
-        return Decoded(pa.RecordBatch.from_arrays([], []), np.empty(0, np.int64))
-    places = np.concatenate([np.asarray(chunk.places, np.int64) for chunk in chunks])
-    rows = one_batch(pa.Table.from_batches([chunk.rows for chunk in chunks]))
-    return Decoded(rows, np.minimum(places - skip, len(lines)) - 1)
+def _from_csv(head: bytes, records: Sequence[bytes], columns: Sequence[str]) -> Decoded:
+    parser, names = _csv_parser(head)
+    if not is_utf8(block := b"\n".join([*records, b""])):
+        return _from_csv(head, [record if is_utf8(record) else b"" for record in records], columns)
+    chunk, lines, _ = parser.parse(block, 0, [name for name in columns if name in names] or names[:1], True)
+    indices = np.asarray(chunk.places, np.int64)
+    if lines > len(records):  # quoted fields hold line breaks
+        ends = np.cumsum([len(record.splitlines()) or 1 for record in records])
+        indices = np.searchsorted(ends, indices, "right")
+    return Decoded(chunk.rows, indices)
 
 
 @lru_cache(1)
-def _csv_reader(head: bytes) -> tuple[CsvReader, "_InMemory", list[str], int]:
-    block, layout = _InMemory(b""), find_layout(head, "the file")
-    return CsvReader(block, head), block, layout.names, layout.skip
+def _csv_parser(head: bytes) -> tuple[CsvParser, list[str]]:
+    layout = find_layout(head, "the file")
+    return CsvParser(layout, "the file"), layout.names
 
 
 class _InMemory(Lines):

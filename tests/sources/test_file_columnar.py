@@ -41,3 +41,12 @@ def test_a_time_past_the_range_is_skipped(tmp_path):
 def test_a_damaged_file(tmp_path):
     with pytest.raises(InputError, match="damaged Parquet"):
         read(tmp_path, saved(t=TIMES)[:-20])
+
+
+def test_an_arrow_file(tmp_path):
+    table = pa.table({"t": TIMES, "m": [{"x": 1}, {"x": 2}]})
+    with pa.ipc.new_file(out := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, max_chunksize=1)
+    assert read(tmp_path, out.getvalue())[0] == [(TIMES[0], 1), (TIMES[1], 2)]
+    with pytest.raises(InputError, match="damaged Arrow"):
+        read(tmp_path, out.getvalue()[:-20])
