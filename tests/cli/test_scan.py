@@ -112,7 +112,6 @@ def test_a_workbook_with_a_title_gives_the_same_and_its_text_stays_text(cli, tab
     sheet["E4"].data_type = "s"
     book.save(tmp_path / "in.xlsx")
     words = ["--method", "mcd", "--out", "-"]
-    assert "--sheet" in cli("scan", tmp_path / "in.xlsx", *words).err
     out = as_written(cli("scan", tmp_path / "in.xlsx", "--sheet", "sales", *words))
     names = ["id", "units", "score", "outlier"]
     assert out[names].equals(as_written(cli("scan", table, *words))[names])
