@@ -1,13 +1,15 @@
 """Gower's distance between rows of numbers and categories, some of them missing, and LOF on it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from stream_anomaly.batch.density import OutlierFactors, Space, distinct
 from stream_anomaly.batch.inputs import column, like_fitted, limit_pairs, require_rows
-from stream_anomaly.batch.nearest import OutlierFactors, Space, distinct
+from stream_anomaly.batch.nearest import in_blocks, nearest, replace_farthest
 from stream_anomaly.batch.parameters import Count, Positive, checked
 from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError
@@ -17,7 +19,7 @@ from stream_anomaly.points import Floats, Ints
 Logical = Literal["asymmetric", "factor"]
 
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
-_CELLS = 1 << 19  # of distances held at a time
+_BLOCK = 1024  # rows whose columns stay in the cache
 
 
 @checked
@@ -31,25 +33,16 @@ def gower_lof(
     require_rows(int(filled.sum()), k + 1)
     limit_pairs(int(filled.sum()))
     places, which, counts = distinct(coding.rows[filled])
-    columns = np.ascontiguousarray(places.T)
+    blocks = in_blocks(places, min(_BLOCK, len(places)))
 
-    def search(queries: Floats, width: int) -> tuple[Floats, Ints]:
-        distances, found = np.empty((len(queries), width)), np.empty((len(queries), width), np.int64)
-        size = _CELLS // len(places) + 1
-        for start in range(0, len(queries), size):
-            part = slice(start, start + size)
-            block = _distances(queries[part], columns, coding.units, coding.zero_weights, 1.0)
-            nearest = block.argpartition(width - 1, axis=1)[:, :width]
-            order = np.take_along_axis(block, nearest, 1).argsort(axis=1)
-            found[part] = np.take_along_axis(nearest, order, 1)
-            distances[part] = np.take_along_axis(block, found[part], 1)
-        return distances, found
+    def fill(queries: Floats, distances: Floats, found: Ints) -> None:
+        _search(queries, blocks, len(places), coding.units, coding.zero_weights, distances, found)
 
     def score_new(data: Any) -> Floats:
         rows = coding.encode(data)
         return np.where(np.isnan(rows).all(axis=1), np.nan, factors.score(rows))
 
-    factors = OutlierFactors(Space(places, counts, search, k))
+    factors = OutlierFactors(Space(places, counts, partial(nearest, fill), k))
     scores = np.full(len(coding.rows), np.nan)
     scores[filled] = factors.fitted[which]
     return Result(scores, threshold, model=score_new)
@@ -129,3 +122,22 @@ def _distances(queries: Floats, columns: Floats, units: Floats, zero_weights: Fl
         for i in range(n):
             distances[q, i] = distances[q, i] / weights[i] if weights[i] > 0 else blank
     return distances
+
+
+@kernel
+def _search(
+    queries: Floats,
+    blocks: Floats,
+    n: int,
+    units: Floats,
+    zero_weights: Floats,
+    distances: Floats,
+    found: Ints,
+) -> None:
+    for block in range(len(blocks)):
+        first = block * blocks.shape[2]
+        for q in range(len(queries)):
+            measured = _distances(queries[q : q + 1], blocks[block], units, zero_weights, 1.0)
+            for i in range(min(blocks.shape[2], n - first)):
+                if measured[0, i] < distances[q, 0]:
+                    replace_farthest(distances, found, q, measured[0, i], first + i)

@@ -1,109 +1,55 @@
-"""Neighbourhoods and the local outlier factor, under any distance. Equal rows are searched for once."""
+"""What the searches for neighbours share: each query has a heap of the nearest places so far."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from stream_anomaly.points import Flags, Floats, Ints
+from stream_anomaly.jit import inline
+from stream_anomaly.points import Floats, Ints
 
-Search = Callable[[Floats, int], tuple[Floats, Ints]]
-"""For each query, the distances to that many nearest places in ascending order, and those places."""
+_SHORT = 64
+_PART = 2048  # queries that a thread takes at a time
 
-_CELLS = 1 << 20  # of neighbours held at a time, where ties make neighbourhoods large
-
-
-def distinct(rows: Floats) -> tuple[Floats, Ints, Ints]:
-    """The distinct rows, which of them each row is, and how often each occurs."""
-    if (np.diff(np.sort(rows[:, 0])) > 0).all():
-        return rows, np.arange(len(rows)), np.ones(len(rows), np.int64)
-    cells = np.ascontiguousarray(rows + 0.0).view(f"V{rows[0].nbytes}").ravel()
-    _, first, which, counts = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
-    return rows[first], which, counts
+_at = np.uint64  # spares Numba's test for negative indices
 
 
-class Neighbours(NamedTuple):
-    queries: Ints
-    distances: Floats  # queries x neighbours, like the next two
-    places: Ints
-    counts: Ints | Flags  # rows at that place; a row is not its own neighbour
-    radius: Floats  # the distance to the k-th row
-
-    def mean(self, figures: Floats) -> Floats:
-        """Over all rows within the radius, however many are tied there."""
-        weights = (self.distances <= self.radius[:, None]) * self.counts
-        return np.asarray(np.einsum("ij,ij->i", weights, figures) / weights.sum(axis=1))
+def in_blocks(rows: Floats, size: int) -> Floats:
+    """Blocks x columns x rows, so that a search measures many rows at once. NaN fills up the last block."""
+    rows = np.concatenate([rows, np.full((-len(rows) % size, rows.shape[1]), np.nan)])
+    return np.ascontiguousarray(rows.reshape(-1, size, rows.shape[1]).transpose(0, 2, 1))
 
 
-class Space(NamedTuple):
-    places: Floats
-    counts: Ints
-    search: Search
-    k: int
+def nearest(fill: Callable[[Floats, Floats, Ints], None], queries: Floats, width: int) -> tuple[Floats, Ints]:
+    """Distances in ascending order, and their places. `fill` offers places to the heaps of some queries."""
+    distances, found = np.full((len(queries), width), np.inf), np.zeros((len(queries), width), np.int64)
 
-    def around(self, rows: Floats, queries: Ints, width: int) -> Neighbours:
-        """`rows` are new ones, or else `places` itself."""
-        distances, places = self.search(rows[queries], min(width, len(self.places)))
-        own = rows is self.places
-        others = places != (queries[:, None] if own else -1)
-        if self.counts.max() == 1:
-            return Neighbours(queries, distances, places, others, distances[:, self.k - 1 + own].copy())
-        counts = self.counts[places] - ~others
-        kth = (counts.cumsum(axis=1) >= self.k).argmax(axis=1)
-        return Neighbours(queries, distances, places, counts, distances[np.arange(len(queries)), kth])
+    def search(start: int) -> None:
+        part = slice(start, start + _PART)
+        fill(np.ascontiguousarray(queries[part]), distances[part], found[part])
 
-    def mean_distance(self, rows: Floats) -> tuple[Floats, Floats]:
-        """To the k nearest rows, and the distance to the last of them."""
-        near = self.around(rows, np.arange(len(rows)), self.k + 1)
-        taken = np.diff(np.minimum(near.counts.cumsum(axis=1), self.k), axis=1, prepend=0)
-        return np.einsum("ij,ij->i", taken, near.distances) / self.k, near.radius
-
-    def with_ties(self, rows: Floats, near: Neighbours) -> Iterator[Neighbours]:
-        """These neighbours, and then wider ones for the queries whose ties may go on beyond them."""
-        yield near
-        if (width := near.places.shape[1]) < len(self.places):
-            cut_short, width = near.queries[near.distances[:, -1] <= near.radius], 8 * width
-            size = _CELLS // min(width, len(self.places)) + 1
-            for start in range(0, len(cut_short), size):
-                yield from self.with_ties(rows, self.around(rows, cut_short[start : start + size], width))
+    if len(queries) <= _PART:
+        search(0)
+    else:
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            list(threads.map(search, range(0, len(queries), _PART)))
+    if width <= _SHORT:
+        return distances[:, ::-1].copy(), found[:, ::-1].copy()
+    order = distances.argsort(axis=1)
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(found, order, 1)
 
 
-class OutlierFactors:
-    """How much sparser the surroundings of a row are than those of its neighbours (Breunig et al., 2000)."""
-
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        near = self._around(space.places)
-        self._radius = near.radius if near.radius.all() else self._widened(near)
-        self._density = 1 / self._mean_reach(space.places, near)
-        self.fitted = self._mean_density(space.places, near) / self._density
-
-    def score(self, rows: Floats) -> Floats:
-        near = self._around(rows)
-        return self._mean_density(rows, near) * self._mean_reach(rows, near)
-
-    def _around(self, rows: Floats) -> Neighbours:
-        return self._space.around(rows, np.arange(len(rows)), self._space.k + 2)
-
-    def _mean_reach(self, rows: Floats, near: Neighbours) -> Floats:
-        return self._mean(rows, near, lambda part: np.maximum(part.distances, self._radius[part.places]))
-
-    def _mean_density(self, rows: Floats, near: Neighbours) -> Floats:
-        return self._mean(rows, near, lambda part: self._density[part.places])
-
-    def _mean(self, rows: Floats, near: Neighbours, figure: Callable[[Neighbours], Floats]) -> Floats:
-        means = np.empty(len(rows))
-        for part in self._space.with_ties(rows, near):
-            means[part.queries] = part.mean(figure(part))
-        return means
-
-    def _widened(self, near: Neighbours) -> Floats:
-        """More than k equal rows would be infinitely dense, so their radius reaches the k-th other place.
-
-        It stays within the rows' mean distance from the commonest place, so that a lone odd row still shows.
-        """
-        places, counts, search, k = self._space
-        distances, order = search(places[[counts.argmax()]], len(places))
-        spread = np.average(distances[0], weights=counts[order[0]]) or 1.0
-        other = near.distances[:, : k + 1].max(axis=1)
-        return np.where(near.radius > 0, near.radius, np.where((other > 0) & (other < spread), other, spread))
+@inline
+def replace_farthest(distances: Floats, found: Ints, row: int, distance: float, place: int) -> None:
+    """A short heap is a chain, in descending order, which costs fewer mispredicted branches."""
+    size, hole, own = distances.shape[1], 0, _at(row)
+    while True:
+        child = hole + 1 if size <= _SHORT else 2 * hole + 1
+        if size > _SHORT and child + 1 < size:
+            child += distances[own, _at(child + 1)] > distances[own, _at(child)]
+        if child >= size or distances[own, _at(child)] <= distance:
+            break
+        distances[own, _at(hole)], found[own, _at(hole)] = distances[own, _at(child)], found[own, _at(child)]
+        hole = child
+    distances[own, _at(hole)], found[own, _at(hole)] = distance, place

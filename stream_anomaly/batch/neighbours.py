@@ -4,16 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from stream_anomaly.batch.band import mean_and_sd
+from stream_anomaly.batch.density import OutlierFactors, Space, distinct
 from stream_anomaly.batch.inputs import Table
-from stream_anomaly.batch.nearest import OutlierFactors, Space, distinct
+from stream_anomaly.batch.nearest import nearest
 from stream_anomaly.batch.parameters import Count, Positive, checked
 from stream_anomaly.batch.result import Result
+from stream_anomaly.batch.sieve import Sieve
+from stream_anomaly.batch.tree import Tree, tree_order
 from stream_anomaly.points import Floats, Ints
 
-_WORTH_THREADS = 4000  # cells of queries
+_MOST_FOR_A_TREE = 12  # columns; with more, it rules out too few rows
 
 
 @checked
@@ -43,9 +45,8 @@ def lof(x: ArrayLike, k: Count = 10, standardize: bool = True, threshold: Positi
 def _fence(means: Floats) -> float:
     """Two interquartile ranges above the upper quartile, in logarithms, and at least twice that quartile."""
     apart = means[means > 0]
-    if (
-        len(apart) < len(means) / 4
-    ):  # nearly all rows are repeats, so the quartiles would be the odd rows' own
+    # Where nearly all rows are repeats, the quartiles would be the odd rows' own.
+    if len(apart) < len(means) / 4:
         return 2 * float(np.median(apart)) if len(apart) >= 10 else 0.0
     q1, q3 = np.quantile(apart, [0.25, 0.75])
     return float(q3 * max((q3 / q1) ** 2, 2))
@@ -59,14 +60,14 @@ def _euclidean(rows: Floats, k: int, standardize: bool) -> tuple[Space, Ints, Ca
         return np.asarray((rows - mean) / np.where(sd, sd, 1.0))
 
     places, which, counts = distinct(scaled(rows))
-    # In a tree's order, neighbours in space are neighbours in memory.
-    order = KDTree(places, leafsize=64, balanced_tree=False, compact_nodes=False).indices
+    in_tree = rows.shape[1] <= _MOST_FOR_A_TREE
+    order = tree_order(places) if in_tree else np.arange(len(places))
     places, rank = places[order], np.empty_like(order)
     rank[order] = np.arange(len(order))
-    tree = KDTree(places, leafsize=16 if rows.shape[1] < 4 else 64, balanced_tree=False)
+    index = Tree(places) if in_tree else Sieve(places)
 
     def search(queries: Floats, width: int) -> tuple[Floats, Ints]:
-        distances, found = tree.query(queries, width, workers=-1 if queries.size > _WORTH_THREADS else 1)
-        return distances.reshape(-1, width), found.reshape(-1, width)
+        squares, found = nearest(index.fill, queries, width)
+        return np.sqrt(squares, out=squares), found
 
     return Space(places, counts[order], search, k), rank[which], scaled

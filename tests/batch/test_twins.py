@@ -63,6 +63,16 @@ def test_neighbours(seed):
     np.testing.assert_allclose(result.score(x + 0.5), np.sort(cdist(x + 0.5, x))[:, :6].mean(axis=1))
 
 
+@pytest.mark.parametrize("shape", [(4500, 2), (700, 9), (700, 20)])
+def test_neighbours_in_deep_trees_and_many_columns(seed, shape):
+    x = values(seed, shape) * np.where(np.arange(shape[1]), 1, 8)
+    x[::7] += 1e9  # a cluster within which single precision sees no differences
+    x[5] = 1e140
+    distances = np.sort(cdist(x[::3], x))
+    for k in (5, 80):
+        np.testing.assert_allclose(batch.knn(x, k).scores[::3], distances[:, 1 : k + 1].mean(axis=1))
+
+
 def test_gower_lof(seed):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame({"amount": values(seed, 150), "shop": random.integers(40, size=150).astype(str)})
