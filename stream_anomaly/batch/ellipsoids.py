@@ -17,6 +17,7 @@ from stream_anomaly.points import Floats
 
 _FLAT = 1e-13  # an axis with less than this share of a column's variance has no width but rounding
 _REWEIGHTING_PROB = 0.975
+_FEWEST_IN_A_CROWD = 20
 
 
 class _Ellipsoid(NamedTuple):
@@ -27,12 +28,21 @@ class _Ellipsoid(NamedTuple):
 
     @classmethod
     def around(cls, rows: Floats, kept: Any = slice(None), factor: float = 1.0) -> "_Ellipsoid":
-        """Flat axes get a sliver of width, so a row off the others' plane has a huge but finite score."""
-        size, rows = np.abs(rows).max(axis=0), rows[kept]
-        center, sd = mean_and_sd(rows)
-        cov = factor * (rows - center).T @ (rows - center) / (len(rows) - 1)
+        """The kept rows' ellipsoid. Where they lie in a plane, as ties make them, all rows give its width.
+
+        An axis that is flat even so gets a sliver, so that a new row off it has a huge but finite score.
+        """
+        center, sd = mean_and_sd(rows[kept])
+        centred, size = rows - center, np.abs(rows).max(axis=0)
         unit = np.select([sd > 0, center != 0, size > 0], [sd, np.abs(center), size], 1.0)
+        cov = factor * centred[kept].T @ centred[kept] / (len(rows[kept]) - 1)
         variances, axes = np.linalg.eigh(cov / unit / unit[:, None])
+        flat = axes[:, variances <= _FLAT]
+        if (heights := _tamed(centred / unit @ flat)).any():
+            off_plane = heights @ flat.T * unit
+            cov += off_plane.T @ off_plane / len(rows)
+            unit = np.where(np.diag(cov) > _FLAT * unit**2, np.sqrt(np.diag(cov)), unit)
+            variances, axes = np.linalg.eigh(cov / unit / unit[:, None])
         axes = axes / unit[:, None] / np.sqrt(np.maximum(variances, _FLAT))
         return cls(center, cov, axes, max(int((variances > _FLAT).sum()), 1))
 
@@ -41,13 +51,12 @@ class _Ellipsoid(NamedTuple):
         whitened = np.einsum("ij,jk->ik", rows - self.center, self.axes)
         return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
 
-    def cutoff(self, prob: float) -> float:
+    def quantile(self, prob: float) -> float:
         return float(chdtri(self.rank, 1 - prob))
 
-    def judge(self, table: Table, prob: float, **figures: Any) -> Result:
-        scores, model = table.in_place(self.distances(table.rows)), table.model(self.distances)
-        figures |= {"center": self.center, "cov": self.cov, "degrees_of_freedom": self.rank}
-        return Result(scores, self.cutoff(prob), model=model, **figures)
+    def judge(self, table: Table, distances: Floats, threshold: float, **figures: Any) -> Result:
+        figures = {"center": self.center, "cov": self.cov, "degrees_of_freedom": self.rank, **figures}
+        return Result(table.in_place(distances), threshold, model=table.model(self.distances), **figures)
 
 
 @checked
@@ -55,7 +64,8 @@ def mahalanobis(x: ArrayLike, prob: Probability = 0.975) -> Result:
     """Scores are squared distances, and the threshold is the chi-square quantile at `prob`."""
     table = Table.of(x)
     require_rows(len(table.rows), table.rows.shape[1] + 2)
-    return _Ellipsoid.around(table.rows).judge(table, prob)
+    fit = _Ellipsoid.around(table.rows)
+    return fit.judge(table, fit.distances(table.rows), fit.quantile(prob))
 
 
 @checked
@@ -82,17 +92,38 @@ def mcd(
     if kept.all():
         factors = 1.0, 1.0
     positions = np.flatnonzero(table.complete)
-    return _Ellipsoid.around(rows, kept, factors[0] * factors[1]).judge(
+    fit = _Ellipsoid.around(rows, kept, factors[0] * factors[1])
+    distances = fit.distances(rows)
+    return fit.judge(
         table,
-        prob,
+        distances,
+        _past_the_crowd(distances, fit.quantile(prob), 1 - prob),
+        chi_square=fit.quantile(prob),
         consistency_factor=factors[0],
         small_sample_factor=factors[1],
         h=h,
         best=positions[best],
-        log_det=np.linalg.slogdet(_Ellipsoid.around(free, best).cov)[1],
+        log_det=np.linalg.slogdet(np.atleast_2d(np.cov(free[best].T)))[1],
         raw_center=raw.center,
         raw_cov=raw.cov,
         raw_outliers=positions[~kept],
         raw_consistency_factor=raw_factors[0],
         raw_small_sample_factor=raw_factors[1],
     )
+
+
+def _past_the_crowd(distances: Floats, quantile: float, share: float) -> float:
+    """The quantile holds for normal rows alone. It is raised until few lie between it and its double."""
+    beyond = np.append(quantile, np.sort(distances[distances > quantile]))
+    near = beyond.searchsorted(2 * beyond, "right") - beyond.searchsorted(beyond, "right")
+    return float(beyond[np.argmax(near <= max(2 * share * len(distances), _FEWEST_IN_A_CROWD))])
+
+
+def _tamed(heights: Floats) -> Floats:
+    """Without rounding noise, and with none so large that it would hide the others."""
+    for own in heights.T:
+        own[np.abs(own) < np.sqrt(_FLAT)] = 0
+        if own.any():
+            most = 3 * np.median(np.abs(own[own != 0]))
+            own.clip(-most, most, out=own)
+    return heights

@@ -37,7 +37,7 @@ def ellipses(subject: Subject) -> Figure:
             own = method.__name__ == subject.method
             fit = subject.result if own else method(subject.data, subject.parameters["prob"])
             outlines.append(_outline(_ellipse(fit, subject.pair), line(name, colour, 2)))
-    return _rows_over(subject, f"{100 * subject.parameters['prob']:g}% tolerance ellipses", outlines)
+    return _rows_over(subject, "Tolerance ellipses", outlines)
 
 
 def bagplot(subject: Subject) -> Figure:
