@@ -13,6 +13,8 @@ MAD_TO_SIGMA = 1.4826
 
 def ratio(distance: Any, scale: Any) -> Floats:
     """A distance in units of a scale that may be 0: no distance is still 0, and any other is infinite."""
+    if isinstance(scale, float) and scale:
+        return np.asarray(distance / scale)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(distance == 0, 0.0, np.divide(distance, scale))
 
@@ -51,5 +53,7 @@ def between(x: Floats, center: float, lower: float, upper: float, /, **figures: 
 
 def mean_and_sd(values: Floats) -> tuple[Any, Any]:
     """Of each column. A constant one has exactly its value and 0, with no rounding noise."""
-    shift = np.median(values[:9], axis=0)
-    return shift + (values - shift).mean(axis=0), (values - shift).std(axis=0, ddof=1)
+    shift = np.sort(values[:9], axis=0)[min(len(values), 9) // 2]
+    centred = values - shift
+    centred -= (mean := centred.mean(axis=0))
+    return shift + mean, np.sqrt(np.square(centred, out=centred).sum(axis=0) / (len(values) - 1))

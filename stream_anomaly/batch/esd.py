@@ -8,9 +8,10 @@ from scipy.special import stdtrit
 
 from stream_anomaly.batch.band import MAD_TO_SIGMA, banded
 from stream_anomaly.batch.inputs import column, require_rows
+from stream_anomaly.batch.medians import median_and_mad
 from stream_anomaly.batch.parameters import Count, Probability, checked
 from stream_anomaly.batch.result import Result
-from stream_anomaly.jit import inline, kernel
+from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
 
 Direction = Literal["both", "pos", "neg"]
@@ -62,10 +63,10 @@ def rosner(x: ArrayLike, max_outliers: Count | None = None, alpha: Probability =
 
 def esd(values: Floats, most: int, alpha: float, direction: Direction, robust: bool) -> Steps:
     """The first `most` steps, in O(n log n). Where the MAD is 0, the standard deviation stands in for it."""
-    rising, falling = np.argsort(values, kind="stable"), np.argsort(-values, kind="stable")
-    middle = len(values) // 2
-    shift = values[rising[middle]]
-    ordered = values[rising] - shift
+    ordered, middle = np.sort(values), len(values) // 2
+    rising, falling = _lowest(values, ordered[most - 1]), _lowest(-values, -ordered[-most])
+    shift = ordered[middle]
+    ordered -= shift
     critical = critical_value(len(values) - np.arange(most), alpha, 2 if direction == "both" else 1)
     steps = Steps(np.empty(most, np.int64), np.empty(most), critical, np.empty(most), np.empty(most))
     sums, squares = _outward_sums(ordered, middle), _outward_sums(ordered**2, middle)
@@ -77,6 +78,12 @@ def critical_value(n: Any, alpha: float, sides: int) -> Any:
     """How many standard deviations the most extreme of n normal values exceeds with probability `alpha`."""
     t = -stdtrit(n - 2, alpha / (sides * n))
     return t * (n - 1) / np.sqrt((n - 2 + t**2) * n)
+
+
+def _lowest(values: Floats, last: float) -> Ints:
+    """The positions of the values up to `last`, in their order."""
+    positions = np.flatnonzero(values <= last)
+    return positions[values[positions].argsort(kind="stable")]
 
 
 def _outward_sums(terms: Floats, middle: int) -> Floats:
@@ -103,10 +110,8 @@ def _peel(
         center = (sums[high] - sums[low]) / size
         scale = np.sqrt(max(squares[high] - squares[low] - size * center**2, 0.0) / (size - 1))
         if robust:
-            center = (ordered[low + (size - 1) // 2] + ordered[low + size // 2]) / 2
-            twice_mad = _reach(ordered, low, high, center, (size + 1) // 2)
-            twice_mad += _reach(ordered, low, high, center, size // 2 + 1)
-            scale = MAD_TO_SIGMA * twice_mad / 2 if twice_mad > 0 else scale
+            center, mad = median_and_mad(ordered, low, high)
+            scale = MAD_TO_SIGMA * mad if mad > 0 else scale
         below = center - ordered[low] if lows else -1.0
         above = ordered[high - 1] - center if highs else -1.0
         lowest, highest = rising[low], falling[len(ordered) - high]
@@ -116,16 +121,3 @@ def _peel(
             steps.removed[step], low = lowest, low + 1
         else:
             steps.removed[step], high = highest, high - 1
-
-
-@inline
-def _reach(ordered: Floats, low: int, high: int, center: float, count: int) -> float:
-    """The distance from the centre within which `count` values lie. They are contiguous, so bisect."""
-    first, last = low, high - count
-    while first < last:
-        start = (first + last) // 2
-        if center - ordered[start] > ordered[start + count] - center:
-            first = start + 1
-        else:
-            last = start
-    return float(max(center - ordered[first], ordered[first + count - 1] - center))

@@ -29,12 +29,11 @@ def isolation_forest(
     """Scores run from 0 to 1. The default threshold is their Q3 + 3 IQR, held within 0.6 to 0.7."""
     table, random = Table.of(x, 4), np.random.default_rng(seed)
     size = min(sample_size, len(table.rows))
-    samples = np.array([random.choice(len(table.rows), size, replace=False) for _ in range(trees)])
     # Trees are complete, with node i's children at 2i and 2i + 1. A node that isn't cut sends all rows left.
     leaves = 1 << (size - 1).bit_length()
     features, cuts = np.zeros((trees, leaves), np.int64), np.full((trees, leaves), np.inf)
     lengths, remaining = np.zeros((trees, 2 * leaves)), _mean_path(np.arange(size + 1))
-    _grow(table.rows, samples, random.random((trees, leaves, 2)), remaining, features, cuts, lengths)
+    _grow(table.rows, size, random.random((trees, leaves, 3)), remaining, features, cuts, lengths)
 
     def score(rows: Floats) -> Floats:
         return np.asarray(np.exp2(-_path_lengths(rows, features, cuts, lengths) / (trees * remaining[size])))
@@ -54,7 +53,7 @@ def _mean_path(sizes: Ints) -> Floats:
 @kernel
 def _grow(
     rows: Floats,
-    samples: Ints,
+    size: int,
     chances: Floats,
     remaining: Floats,
     features: Ints,
@@ -63,9 +62,11 @@ def _grow(
 ) -> None:
     leaves, width = features.shape[1], rows.shape[1]
     spans, columns = np.zeros((2 * leaves, 2), np.int64), np.arange(width)
-    for tree in range(len(samples)):
-        sample = samples[tree]
-        spans[1, 1] = len(sample)
+    sample, spans[1, 1] = np.arange(len(rows)), size
+    for tree in range(len(features)):
+        for i in range(size):  # the start of a shuffle
+            other = i + int(chances[tree, i, 2] * (len(rows) - i))
+            sample[i], sample[other] = sample[other], sample[i]
         for node in range(1, leaves):
             start, end = spans[node, 0], spans[node, 1]
             middle, chance = end, chances[tree, node, 0]

@@ -22,7 +22,7 @@ def tree_order(places: Floats) -> Ints:
         keys = np.fmin(cells[widest, nodes], np.inf)
         moved = (keys.argpartition(size // 2, axis=1) + size * nodes[:, None]).ravel()
         columns, order, size = cells.reshape(width, -1).take(moved, axis=1), order[moved], size // 2
-    return order[order < n]
+    return np.asarray(order[order < n])
 
 
 class Tree:
@@ -31,7 +31,7 @@ class Tree:
     def __init__(self, places: Floats) -> None:
         self._leaves = low = high = in_blocks(places, _FAN)
         lows, highs, firsts, first = [], [], [], 0
-        while not lows or len(low) > 1:
+        while not first or len(low) > 1:
             below = len(low)
             lows.append(low := in_blocks(np.fmin.reduce(low, axis=2), _FAN))
             highs.append(high := in_blocks(np.fmax.reduce(high, axis=2), _FAN))

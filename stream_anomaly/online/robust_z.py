@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from stream_anomaly.batch.band import MAD_TO_SIGMA
 from stream_anomaly.jit import kernel
 from stream_anomaly.online.detector import Detector
-from stream_anomaly.online.scale import MAD_TO_SIGMA, floored, is_flat, is_outage
+from stream_anomaly.online.scale import floored, is_flat, is_outage
 from stream_anomaly.online.single import Verdict
 from stream_anomaly.online.sorted_window import mad, median, rank, replace
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts

@@ -2,7 +2,6 @@
 
 from stream_anomaly.jit import inline
 
-MAD_TO_SIGMA = 1.4826
 _ROUNDING = 1e-12  # a spread this small beside the level is arithmetic, not data
 _FLAT_SHARE = 0.01
 _SMALLEST = 1e-9

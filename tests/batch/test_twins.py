@@ -36,9 +36,18 @@ def test_esd(seed, robust, direction):
 
 
 def test_medcouple(seed):
-    for n in range(3, 40):
+    for n in (*range(3, 40), 500, 1001):
         x = values(seed + 8 * n, n)
         assert batch.medcouple(x) == pytest.approx(medcouple(x, use_fast=False), abs=1e-12)
+
+
+@pytest.mark.parametrize("half", [1, 12])
+def test_rolling_hampel(seed, half):
+    x = values(seed, 200)
+    windows, result = np.lib.stride_tricks.sliding_window_view(x, 2 * half + 1).T, batch.hampel(x, 3, half, 1)
+    median = np.median(windows, axis=0)
+    np.testing.assert_array_equal(result.median[half:-half], median)
+    np.testing.assert_allclose(result.mad[half:-half], np.median(np.abs(windows - median), axis=0))
 
 
 def test_gini(seed):
