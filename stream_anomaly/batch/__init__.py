@@ -7,6 +7,7 @@ array([9])
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 from stream_anomaly.batch.parameters import check_parameters
@@ -30,6 +31,13 @@ class Method(NamedTuple):
     def check(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Every parameter's value, checked before there are data. Text such as "3" is converted."""
         return check_parameters(self.function, parameters)
+
+    def with_parameters(self, parameters: Mapping[str, Any]) -> Callable[[Any, Any], Result]:
+        """A function of data and their times, or None, that doesn't check the parameters at each call."""
+        function, checked = unwrap(self.function), self.check(parameters)
+        if "times" in checked:
+            return lambda data, times: function(data, **checked | {"times": times})
+        return lambda data, times: function(data, **checked)
 
 
 METHODS = {

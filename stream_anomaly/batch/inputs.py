@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_anomaly.errors import InputError
-from stream_anomaly.points import Flags, Floats, Ints
+from stream_anomaly.points import Flags, Floats
 
 _LARGEST = 1e150  # squares must stay finite
 _MOST_PAIRED = 100_000
@@ -22,7 +22,8 @@ def column(data: Any, at_least: int = 0) -> Floats:
 
 
 def present(values: Floats) -> Floats:
-    return values[~np.isnan(values)]
+    missing = np.isnan(values)
+    return values[~missing] if missing.any() else values
 
 
 def require_rows(count: int, at_least: int) -> None:
@@ -50,7 +51,7 @@ class Table(NamedTuple):
         values = _numbers(data)
         complete = np.asarray(~np.isnan(values).any(axis=1))
         require_rows(int(complete.sum()), at_least)
-        return cls(np.ascontiguousarray(values[complete]), complete, _names(data))
+        return cls(values.compress(complete, axis=0), complete, _names(data))
 
     def in_place(self, figures: Any) -> Floats:
         """A figure for each complete row, spread out with NaN for the others."""
@@ -95,7 +96,7 @@ def _numbers(data: Any) -> Floats:
     values = values.reshape(-1, 1) if values.ndim < 2 else values
     if values.ndim > 2 or not values.shape[1]:
         raise InputError(f"this method takes rows and columns, not an array of shape {values.shape}")
-    if (huge := np.abs(values) > _LARGEST).any():
+    if (huge := (values > _LARGEST) | (values < -_LARGEST)).any():
         row = np.argwhere(huge)[0, 0]
         raise InputError(f"the value at position {row} is infinite or beyond {_LARGEST:g}; blank or drop it")
     return values
@@ -107,7 +108,9 @@ def _floats(data: Any, what: str) -> Floats:
     try:
         if hasattr(data, "isna"):
             data = data.to_numpy(np.float64, na_value=np.nan)
-        return np.ma.filled(np.ma.array(data, np.float64, copy=True), np.nan)
+        if isinstance(data, np.ma.MaskedArray):
+            data = np.ma.filled(data.astype(np.float64), np.nan)
+        return np.asarray(data, np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} is not all numbers ({error}); only gower_lof takes categories") from None
 
@@ -118,13 +121,3 @@ def of_one_kind(cells: Sequence[Any]) -> list[Any]:
     if 2 * words < sum(cell is not None for cell in cells):
         return [None if isinstance(cell, str) else cell for cell in cells]
     return [None if cell is None else str(cell) for cell in cells]
-
-
-def evenly_spaced(values: Floats, times: Ints) -> tuple[Floats, Ints]:
-    """The values with gaps filled in, so that a season keeps its phase, and each one's place in that."""
-    gaps = np.diff(times)
-    steps = np.maximum(np.rint(gaps / max(np.median(gaps), 1)), 1) if len(gaps) else gaps
-    places = np.append(0, np.cumsum(steps if steps.sum() < 2 * len(times) else np.ones_like(steps))).astype(
-        np.int64
-    )
-    return np.interp(np.arange(places[-1] + 1), places, values), places

@@ -1,28 +1,38 @@
 """Twitter's Seasonal-Hybrid ESD: take out the season, then test what is left on median and MAD."""
 
+from datetime import timedelta
 from math import ceil
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from stream_anomaly.batch.band import ratio
 from stream_anomaly.batch.esd import Direction, esd
 from stream_anomaly.batch.inputs import column
 from stream_anomaly.batch.parameters import Count, Probability, checked
 from stream_anomaly.batch.result import Result
-from stream_anomaly.durations import DAY, HOUR
+from stream_anomaly.durations import DAY, HOUR, format_duration, parse_duration
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Flags, Floats, Ints
 
 _PEAK_QUANTILES = {"med_max": 0.5, "p95": 0.95, "p99": 0.99}
+_MOST_STEPS = 10  # for each value; times with more gaps than that have no regular step
+
+
+def _points_or_duration(period: Any) -> int | timedelta:
+    if not str(period).strip().isdecimal():
+        return timedelta(microseconds=parse_duration(period) // 1000)
+    if int(period) < 2:
+        raise ValueError("it must be 2 points or more")
+    return int(period)
 
 
 @checked
 def shesd(
     x: ArrayLike,
-    period: Annotated[int, Field(ge=2)],
+    period: Annotated[int | timedelta, BeforeValidator(_points_or_duration)],
     max_anoms: Annotated[float, Field(gt=0, le=0.49)] = 0.1,
     direction: Direction = "both",
     alpha: Probability = 0.05,
@@ -31,37 +41,41 @@ def shesd(
     longterm_period: Count | None = None,
     times: Any = None,
 ) -> Result:
-    """S-H-ESD on evenly spaced values, `period` to a season. Scores are multiples of the critical deviation.
+    """S-H-ESD. Scores are multiples of the critical deviation.
 
+    `period` is a number of values, or a duration such as "1d", which needs `times` or an index of times.
     `only_last` reports the last period alone, and `threshold` only values that reach the median or a
     percentile of the periods' maxima. With `times`, both go by the clock: the last day or hour, and the
     maxima of calendar days. `longterm_period` tests stretches of that many values, each on its own.
     """
-    values = column(x, 2 * period)
+    values = column(x, 4)
+    if times is None and isinstance(period, timedelta) and (index := getattr(x, "index", None)) is not None:
+        times = index if getattr(index, "inferred_type", "") == "datetime64" else None
+    clock = None if times is None else _clock(times, len(values))
     rows = np.flatnonzero(~np.isnan(values))
-    if len(holes := np.flatnonzero(np.diff(rows) > 1)):
-        raise InputError(
-            f"the value at position {rows[holes[0]] + 1} is missing; fill gaps inside the series"
-        )
+    steps, period = _on_a_grid(rows, clock, period)
+    if steps[-1] + 1 < 2 * period:
+        raise InputError(f"too few rows: two periods are {2 * period:,} values, and there are {len(rows):,}")
     length = min(longterm_period or len(rows), len(rows))
-    if length < 2 * period:
+    if longterm_period and longterm_period < 2 * period:
         raise InputError(f"longterm_period must hold two periods, so {2 * period} values or more")
     if not (most := int(length * max_anoms)):
         raise InputError(f"max_anoms={max_anoms:g} of {length} values allows no outlier at all; raise it")
 
     outliers = np.zeros(len(values), bool)
-    center, reach, expected = np.full((3, len(values)), np.nan)
+    center, reach, season, trend = np.full((4, len(values)), np.nan)
     for start in reversed(range(0, len(rows), length)):
-        part = rows[min(start, len(rows) - length) :][:length]
-        season, trend = decompose(values[part], period)
-        steps = esd(values[part] - season, most, alpha, direction, robust=True)
-        level, scale, critical = steps.band
-        fresh = ~outliers[part]  # the last two stretches overlap, and an outlier keeps the band that it broke
-        outliers[part[steps.removed[: steps.found]]] = True
-        center[part[fresh]], reach[part[fresh]] = season[fresh] + level, scale * critical
-        expected[part] = season + trend
+        first = min(start, len(rows) - length)
+        part, at = rows[first : first + length], steps[first : first + length] - steps[first]
+        # Gaps are bridged so that the season keeps its phase, but only real values are tested.
+        bridged = np.interp(np.arange(at[-1] + 1), at, values[part])
+        season[part], trend[part] = (whole[at] for whole in decompose(bridged, period))
+        test = esd(values[part] - season[part], most, alpha, direction, robust=True)
+        level, scale, critical = test.band
+        fresh = part[~outliers[part]]  # the last stretches overlap, and an outlier keeps the band it broke
+        outliers[part[test.removed[: test.found]]] = True
+        center[fresh], reach[fresh] = season[fresh] + level, scale * critical
 
-    clock = None if times is None else _clock(times, len(values))
     least = None
     if threshold in _PEAK_QUANTILES:
         blocks = rows // period if clock is None else clock[rows] // DAY
@@ -77,7 +91,10 @@ def shesd(
         center=center,
         lower=center - (np.inf if direction == "pos" else reach),
         upper=center + (np.inf if direction == "neg" else reach),
-        expected=expected,
+        expected=season + trend,
+        season=season,
+        trend=trend,
+        period=period,
         threshold_value=least,
     )
 
@@ -116,6 +133,23 @@ def phase_quantile(values: Floats, period: int, quantile: float) -> Floats:
     ordered = np.sort(cycles, axis=0)
     ranks = np.ceil(quantile * ((~np.isnan(ordered)).sum(axis=0) - 1) - 0.5).astype(np.int64)
     return np.asarray(ordered[ranks, np.arange(period)])
+
+
+def _on_a_grid(rows: Ints, clock: Ints | None, period: int | timedelta) -> tuple[Ints, int]:
+    """How many steps each of these rows is from the first, and how many make a period."""
+    gaps = np.diff(rows if clock is None else clock[rows])
+    step = 1 if clock is None else int(np.median(np.diff(clock)))
+    steps = np.append(0, np.maximum(np.rint(gaps / max(step, 1)), 1).cumsum())
+    if isinstance(period, int):  # where most steps have no row, as for a shop's hours, it counts the rows
+        regular = steps[-1] < 2 * (rows[-1] - rows[0] + 1)
+        return steps.astype(np.int64) if regular else rows - rows[0], period
+    if clock is None:
+        raise InputError("a period that is a duration needs times; without them, give a number of values")
+    if step <= 0 or steps[-1] > _MOST_STEPS * len(rows):
+        raise InputError("the times have no regular step; put the rows into buckets, or judge each key alone")
+    if (count := round(parse_duration(period) / step)) < 2:
+        raise InputError(f"the period must hold two steps or more, and a step is {format_duration(step)}")
+    return steps.astype(np.int64), count
 
 
 def _clock(times: Any, count: int) -> Ints:

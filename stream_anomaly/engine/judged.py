@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.points import Floats, Ints, Verdicts
+from stream_anomaly.rows.arrays import to_arrow
 
 Cells = dict[str, Any]
 
@@ -22,13 +24,17 @@ class Judged(NamedTuple):
 
 
 def kept_cells(rows: pa.RecordBatch | None, names: tuple[str, ...], row: int) -> Cells | None:
+    return kept_rows(rows, names, np.array([row]))[0]
+
+
+def kept_rows(rows: pa.RecordBatch | None, names: tuple[str, ...], which: Ints) -> list[Cells | None]:
     if rows is None or not names:
-        return None
+        return [None] * len(which)
     # Rows that waited over a change of config may lack a column.
-    columns = {
-        name: rows[f"keep:{name}"] for name in names if rows.schema.get_field_index(f"keep:{name}") >= 0
-    }
-    cells: Cells = msgspec.to_builtins(
-        {name: own[row].as_py() for name, own in columns.items()}, enc_hook=str
-    )
+    known = [name for name in names if rows.schema.get_field_index(f"keep:{name}") >= 0]
+    cells: list[Any] = [{} for _ in range(len(which))]
+    for name in known:
+        column = msgspec.to_builtins(rows[f"keep:{name}"].take(to_arrow(which)).to_pylist(), enc_hook=str)
+        for own, cell in zip(cells, column, strict=True):
+            own[name] = cell
     return cells

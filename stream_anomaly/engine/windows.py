@@ -1,6 +1,7 @@
 """Each series' latest points, which wait here for the snapshot that gives them their verdict."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -9,14 +10,17 @@ import pyarrow as pa
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals, joined
-from stream_anomaly.engine.judged import Cells, Judged, kept_cells
+from stream_anomaly.engine.judged import Cells, Judged, kept_rows
 from stream_anomaly.errors import InputError
 from stream_anomaly.online.snapshot import Snapshot
-from stream_anomaly.points import Ints, Saved, State, Verdicts
+from stream_anomaly.points import Floats, Ints, Saved, State, Verdicts
 from stream_anomaly.rows.skipped import Skipped
 
 _WARM_UP = 100  # points, before the first snapshot
 _CELL_BYTES = 100
+
+_Snap = tuple[Arrivals, Ints, Verdicts, Floats, Arrivals, list[Cells | None]]
+"""The fields of a `Judged`, with the cells as a list."""
 
 
 @dataclass
@@ -26,40 +30,47 @@ class _Window:
     cells: list[Cells | None]
     waiting: int = 0  # how many of the last points have no verdict yet
 
+    def followed_by(self, new: "_Window") -> "_Window":
+        tie = np.concatenate([self.tie, new.tie])
+        return _Window(joined([self.points, new.points]), tie, self.cells + new.cells, self.waiting)
+
+    def latest(self, count: int) -> "_Window":
+        at = np.arange(max(len(self.tie) - count, 0), len(self.tie))
+        return _Window(self.points.take(at), self.tie[at], self.cells[-count:], self.waiting)
+
 
 class Windows:
     def __init__(self, monitor: MonitorConfig, snapshot: Snapshot, columns: int, skipped: Skipped) -> None:
         snapshot.try_out(columns)
         self._monitor, self._snapshot, self._skipped = monitor, snapshot, skipped
         self.row_bytes = snapshot.window * (8 * (columns + 5) + _CELL_BYTES * len(monitor.kept))
+        self._warm_up = min(_WARM_UP, snapshot.window)
         self._windows: dict[int, _Window] = {}
         self._changed: set[int] = set()
 
     def judge(self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None) -> Judged | None:
         size, every, ahead, parts = self._snapshot.window, self._snapshot.every, self._snapshot.ahead, []
         series, bounds = points.runs
+        cells = kept_rows(rows, self._monitor.kept, points.row)
         for number, start, end in zip(series.tolist(), bounds.tolist(), bounds[1:].tolist(), strict=False):
-            window = self._windows.setdefault(number, _Window(points.take(tie[:0]), tie[:0], []))
+            own = _Window(points.take(np.arange(start, end)), tie[start:end], cells[start:end])
+            if held := self._windows.get(number):
+                own = held.followed_by(own)
+            seen = len(own.tie) - (end - start)
+            while seen < len(own.tie):
+                count = min(every - (own.waiting - ahead) % every, size - own.waiting, len(own.tie) - seen)
+                own.waiting, seen = own.waiting + count, seen + count
+                due = own.waiting > ahead and (own.waiting - ahead) % every == 0
+                if own.waiting == size or (due and seen >= self._warm_up):
+                    parts.append(self._snap(own, seen, seen >= size, ahead))
+            self._windows[number] = own.latest(size)
             self._changed.add(number)
-            while start < end:
-                count = min(every - (window.waiting - ahead) % every, size - window.waiting, end - start)
-                new = points.take(np.arange(start, start + count))
-                cells = [kept_cells(rows, self._monitor.kept, row) for row in new.row.tolist()]
-                latest = np.arange(len(window.points) + count)[-size:]
-                window.points = joined([window.points, new]).take(latest)
-                window.tie = np.append(window.tie, tie[start : start + count])[latest]
-                window.cells = (window.cells + cells)[-size:]
-                window.waiting += count
-                start += count
-                due = window.waiting > ahead and (window.waiting - ahead) % every == 0
-                if window.waiting == size or (due and self._is_warm(window)):
-                    parts.append(self._snap(window, len(window.points) == size, ahead))
         return _together(parts)
 
     def flush(self, series: Ints) -> Judged | None:
         """Verdicts for the waiting points of series that will get no more."""
         windows = (self._windows.get(number) for number in series.tolist())
-        return _together([self._snap(window, True, 0) for window in windows if window and window.waiting])
+        return _together([self._snap(own, len(own.tie), True, 0) for own in windows if own and own.waiting])
 
     def forget(self, series: Ints) -> None:
         for number in series.tolist():
@@ -86,50 +97,40 @@ class Windows:
                 points, tie, *msgspec.json.decode(state[f"{number}/rest"].tobytes())
             )
 
-    def _is_warm(self, window: _Window) -> bool:
-        return len(window.points) >= min(_WARM_UP, self._snapshot.window)
+    def _snap(self, window: _Window, end: int, final: bool, ahead: int) -> _Snap | None:
+        """Judges the points that wait before `end`, but for the last `ahead`.
 
-    def _snap(self, window: _Window, final: bool, ahead: int) -> Judged | None:
-        """A method may need more points than there are yet. Unless `final`, they then wait on.
-
-        The last `ahead` points wait on in any case.
+        A method may need more points than there are yet. Unless `final`, they then wait on.
         """
-        points, new = window.points, window.waiting
-        verdicts, strength = Verdicts.blank(new, points.values.shape[1]), np.full(new, np.nan)
+        points, new, part = window.points, window.waiting, slice(max(end - self._snapshot.window, 0), end)
+        found = None
         try:
-            if self._is_warm(window):
-                verdicts, strength = self._snapshot.judge(
-                    points.values, points.time, self._table(window), new
-                )
+            if end >= self._warm_up:
+                table = self._table(window.cells[part]) if self._snapshot.takes_text else None
+                found = self._snapshot.judge(points.values[part], points.time[part], table, new)
         except InputError as error:
             if not final:
                 return None
             self._skipped.add("snapshot failed", new, f"{self._monitor.name}: {error}")
-        window.waiting, done = ahead, slice(new - ahead)
-        latest = np.arange(len(points))[-new:][done]
-        known = points.take(np.full(len(latest), len(points) - 1))
-        cells = window.cells[-new:].__getitem__
-        return Judged(
-            points.take(latest), window.tie[latest], verdicts.part(done), strength[done], known, cells
-        )
+        verdicts, strength = found or (Verdicts.blank(new, points.values.shape[1]), np.full(new, np.nan))
+        window.waiting, done, judged = ahead, slice(new - ahead), slice(end - new, end - ahead)
+        known = points.take(np.full(new - ahead, end - 1))
+        own = points.take(np.arange(judged.start, judged.stop))
+        return own, window.tie[judged], verdicts.part(done), strength[done], known, window.cells[judged]
 
-    def _table(self, window: _Window) -> list[list[Any]] | None:
-        if not self._snapshot.takes_text:
-            return None
-        return [[(cells or {}).get(name) for name in self._monitor.value] for cells in window.cells]
+    def _table(self, rows: list[Cells | None]) -> list[list[Any]]:
+        return [[(cells or {}).get(name) for name in self._monitor.value] for cells in rows]
 
 
-def _together(found: list[Judged | None]) -> Judged | None:
+def _together(found: list[_Snap | None]) -> Judged | None:
     if not (parts := [part for part in found if part]):
         return None
-    points, tie, verdicts, strength, known, _ = zip(*parts, strict=True)
-    cells = [part.cells(i) for part in parts for i in range(len(part.points))]
-    together = Verdicts(*map(np.concatenate, zip(*verdicts, strict=True)))
+    points, tie, verdicts, strength, known, cells = zip(*parts, strict=True)
     return Judged(
         joined(points),
         np.concatenate(tie),
-        together,
+        Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))),
         np.concatenate(strength),
         joined(known),
-        cells.__getitem__,
+        list(chain.from_iterable(cells)).__getitem__,
     )

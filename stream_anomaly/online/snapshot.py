@@ -1,16 +1,20 @@
 """A batch method, run now and then over a series' latest points."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from stream_anomaly.batch import Result, find_method
-from stream_anomaly.batch.inputs import evenly_spaced, of_one_kind
+from stream_anomaly.batch.band import MAD_TO_SIGMA
+from stream_anomaly.batch.inputs import of_one_kind
+from stream_anomaly.batch.medians import median_and_mad
 from stream_anomaly.errors import InputError
+from stream_anomaly.jit import kernel
 from stream_anomaly.online.detector import AnyDetector
-from stream_anomaly.online.scale import MAD_TO_SIGMA
 from stream_anomaly.points import Floats, Ints, Verdicts
 
 _ALONE, _IN_A_ROW, _NO_NUMBER = range(3)
@@ -66,6 +70,8 @@ class Snapshot(AnyDetector):
 
     def try_out(self, columns: int) -> None:
         """Refuses now, not in mid-stream, a window or a number of columns that the method can't take."""
+        if isinstance(find_method(self.method).check(self.params).get("period"), timedelta):
+            return  # how many points that is, only their times will tell
         rows = self.window if "period" in self.params else min(self.window, _TRIAL_ROWS)
         try:
             self.judge(np.random.default_rng(0).normal(size=(rows, columns)), np.arange(rows), None, 1)
@@ -78,45 +84,52 @@ class Snapshot(AnyDetector):
         self, values: Floats, times: Ints, cells: list[list[Any]] | None, new: int
     ) -> tuple[Verdicts, Floats]:
         """The verdicts on the last `new` points, and their scores in units of the method's cut-off."""
-        result, places = self._run(values, times, cells)
-        places, out = places[-new:], Verdicts.blank(new, values.shape[1])
-        out.score[:] = np.minimum(result.scores[places], _HIGHEST)
+        result = _prepared(self.method, **self.params)(values if cells is None else _frame(cells), times)
+        out = Verdicts.blank(new, values.shape[1])
+        np.minimum(result.scores[-new:], _HIGHEST, out=out.score)
         if self.multivariate:
-            _describe_columns(values, ~result.outliers, out)
+            _describe_columns(values[-new:], values.compress(~result.outliers, axis=0).T.copy(), out)
         else:
             for column, name in ((out.expected, "center"), (out.lower, "lower"), (out.upper, "upper")):
-                column[:, 0] = np.broadcast_to(result.figures[name], result.scores.shape)[places]
+                figure = result.figures[name]
+                column[:, 0] = figure[-new:] if isinstance(figure, np.ndarray) else figure
         # Some methods, such as Rosner's, decide by more than the score.
         strength = out.score / max(result.threshold, 1 / _HIGHEST)
-        return out, np.where(
-            result.outliers[places], np.fmax(strength, _JUST_ABOVE_ONE), np.minimum(strength, 1)
-        )
-
-    def _run(self, values: Floats, times: Ints, cells: list[list[Any]] | None) -> tuple[Result, Ints]:
-        """The method's result, and each point's place in it."""
-        data: Any = values
-        places = np.arange(len(values))
-        if cells is not None:
-            import pandas as pd
-
-            data = pd.DataFrame(dict(enumerate(map(of_one_kind, zip(*cells, strict=True)))))
-        elif "period" in self.params:
-            data, places = evenly_spaced(values[:, 0], times)
-        return find_method(self.method).function(data, **self.params), places
+        odd = result.outliers[-new:]
+        return out, np.where(odd, np.fmax(strength, _JUST_ABOVE_ONE), np.minimum(strength, 1))
 
 
-def _describe_columns(values: Floats, usual: Any, out: Verdicts) -> None:
+@lru_cache
+def _prepared(method: str, **params: Any) -> Callable[[Any, Ints], Result]:
+    return find_method(method).with_parameters(params)
+
+
+def _frame(cells: list[list[Any]]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(dict(enumerate(map(of_one_kind, zip(*cells, strict=True)))))
+
+
+def _describe_columns(latest: Floats, usual: Floats, out: Verdicts) -> None:
     """These methods score whole rows. For the alert, each column gets its median and its range among the
     usual rows, and a share that follows its distance from that median."""
-    latest, distances = values[-len(out.score) :], np.full(out.share.shape, np.nan)
-    for column, own in enumerate(values[usual].T):
-        if len(own := own[~np.isnan(own)]):
-            centre = out.expected[:, column] = np.median(own)
-            out.lower[:, column], out.upper[:, column] = own.min(), own.max()
-            scale = MAD_TO_SIGMA * np.median(np.abs(own - centre)) or own.std() or 1
-            distances[:, column] = (
-                np.minimum(np.abs(latest[:, column] - centre) / scale, _HIGHEST) ** 2 + 1 / _HIGHEST
-            )
-    with np.errstate(invalid="ignore"):
-        out.share[:] = distances / np.nansum(distances, axis=1, keepdims=True)
-    out.view[:] = np.where(np.isnan(distances).all(axis=1), _NO_NUMBER, _IN_A_ROW)
+    usual.sort()
+    median, scale, out.lower[:], out.upper[:] = _summaries(usual)
+    out.expected[:] = median
+    distances = np.minimum(np.abs(latest - median) / scale, _HIGHEST) ** 2 + 1 / _HIGHEST
+    totals = np.fmax(distances, 0).sum(axis=1)
+    out.share[:] = distances / np.where(totals, totals, 1)[:, None]
+    out.view[:] = np.where(totals, _IN_A_ROW, _NO_NUMBER)
+
+
+@kernel
+def _summaries(columns: Floats) -> Floats:
+    """The median, scale, least and greatest of each sorted column."""
+    found = np.full((4, len(columns)), np.nan)
+    for j in range(len(columns)):
+        own = columns[j][~np.isnan(columns[j])]
+        if len(own):
+            median, mad = median_and_mad(own, 0, len(own))
+            found[0, j], found[2, j], found[3, j] = median, own[0], own[-1]
+            found[1, j] = MAD_TO_SIGMA * mad if mad > 0 else own.std() if own[0] < own[-1] else 1.0
+    return found

@@ -8,7 +8,6 @@ import pandas as pd
 from stream_anomaly.batch.concentration import Lorenz, lorenz
 from stream_anomaly.batch.fences import adjusted_boxplot, iqr
 from stream_anomaly.batch.inputs import column, present
-from stream_anomaly.batch.seasonal import decompose
 from stream_anomaly.points import Floats, Ints
 from stream_anomaly.report.figures import Figure, figure
 from stream_anomaly.report.style import AMBER, BLUE, GREEN, GREY, RED, Spec, band, counted, dots, faint, line
@@ -67,9 +66,7 @@ def sequence(subject: Subject) -> Figure:
 
 def decomposition(subject: Subject) -> Figure:
     values, rows, at, note = _in_order(subject)
-    known = ~np.isnan(values)
-    season, trend = np.full((2, len(values)), np.nan)
-    season[known], trend[known] = decompose(values[known], subject.parameters["period"])
+    season, trend = subject.result.season, subject.result.trend
     rest, found = values - season - trend, subject.result.indices
     grid = {"rows": 4, "shared_xaxes": True, "row_heights": [3, 1, 1, 1.5], "vertical_spacing": 0.04}
     made = subject.figure("Seasonal decomposition", note, height=780, **grid)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stream_anomaly.batch import Method, Result
-from stream_anomaly.batch.inputs import evenly_spaced, of_one_kind
+from stream_anomaly.batch.inputs import of_one_kind
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Flags, Floats, Ints
 from stream_anomaly.rows.cells import as_text, plain
@@ -83,11 +83,20 @@ def scan(path: Path, request: Request, method: Method, parameters: Mapping[str, 
         rows = rows[np.argsort(times[rows], kind="stable")]
         for columns in [list(values)] if method.multivariate else [[name] for name in values]:
             own, data, spots = rows, values[columns if method.multivariate else columns[0]].iloc[rows], None
-            if parameters.get("period") and data.notna().any():
-                own = rows[data.notna()]
-                data, spots = evenly_spaced(data.dropna().to_numpy(), times[own] if request.time else own)
             try:
-                runs.append(Run(labels, columns, own, spots, method.function(data, **parameters)))
+                runs.append(
+                    Run(
+                        labels,
+                        columns,
+                        own,
+                        spots,
+                        method.function(
+                            data,
+                            **parameters
+                            | ({"times": times[own]} if "times" in parameters and request.time else {}),
+                        ),
+                    )
+                )
             except InputError as error:
                 failures.append(f"{describe(labels, columns)}: {error}")
     if not runs:

@@ -67,8 +67,27 @@ def test_mcd_where_most_rows_lie_in_a_plane(random, unit):
     x[20:, 2] = 0
     result = batch.mcd(x)
     assert np.isfinite(result.scores).all()
-    assert result.outliers[:20].all()
+    assert result.outliers[np.abs(x[:, 2]) > unit].all()
     assert result.outliers[20:].mean() < 0.06
+
+
+def test_mcd_takes_a_common_flag_as_usual_and_a_rare_one_as_odd(random):
+    x = np.column_stack([random.normal(size=(1000, 2)), random.random(1000) < 0.3, np.zeros(1000)])
+    x[:4, 3] = 1, 1, 1, 1e9
+    result = batch.mcd(x)
+    assert result.outliers[:4].all() and result.outliers.mean() < 0.04
+
+
+def test_mcd_raises_its_cut_off_past_heavy_tails_but_not_for_normal_rows(random):
+    heavy, normal = batch.mcd(random.lognormal(size=(3000, 5))), batch.mcd(random.normal(size=(3000, 5)))
+    assert np.mean(heavy.scores > heavy.chi_square) > 0.3 and heavy.outliers.mean() < 0.15
+    assert normal.threshold == normal.chi_square
+
+
+def test_robust_z_finds_a_burst_among_small_counts(random):
+    x = random.choice(3, 500, p=[0.6, 0.2, 0.2])
+    x[100] = 30
+    assert batch.robust_z(x).indices.tolist() == [100]
 
 
 @pytest.mark.parametrize("rows", [100, 12_000])
@@ -134,6 +153,22 @@ def test_shesd_finds_a_burst_among_small_counts(random):
     result = batch.shesd(x, period=24)
     assert 100 in result.indices
     assert (x[result.indices] > 2).all()
+
+
+def test_shesd_takes_a_duration_and_keeps_its_phase_over_closed_hours(random):
+    times = pd.date_range("2026-03-02", periods=24 * 21, freq="h", tz="Europe/Berlin")
+    x = pd.Series(random.normal(100 + 50 * np.sin(times.hour / 2)), times).between_time("8:00", "17:00")
+    x.iloc[150] += 15
+    x = x.drop(x.index[40:43])
+    result = batch.shesd(x, period="1d", alpha=1e-6)
+    assert (result.period, result.indices.tolist()) == (24, [147])
+    for data, period, cause in (
+        (x.values, "1d", "needs times"),
+        (x, "1h", "two steps"),
+        (x, "2w", "too few"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            batch.shesd(data, period)
 
 
 def test_gini_at_its_extremes():

@@ -56,7 +56,7 @@ def test_lists_arrays_and_frames_are_alike(name):
 @every_method
 def test_missing_values_keep_their_positions(name):
     x = sample(name)
-    gaps = [0, 0, 0] if name == "shesd" else [0, 5, 5]
+    gaps = [0, 0, 0] if name == "shesd" else [0, 5, 5]  # a gap inside would move the season
     plain, holed = run(name, x), run(name, np.insert(x, gaps, np.nan, axis=0))
     missing = np.add(gaps, range(3))
     assert np.isnan(holed.scores[missing]).all()

@@ -32,11 +32,12 @@ def test_scores_are_the_batch_methods_own_on_the_latest_window():
         np.testing.assert_array_equal(scores[start:end], wanted)
 
 
-def test_a_season_keeps_its_phase_over_a_gap():
+@pytest.mark.parametrize("period", [24, "1d"])
+def test_a_season_keeps_its_phase_over_a_gap(period):
     values = noise(600) + 50 * np.sin(np.arange(600) * 2 * np.pi / 24)
     frame = series(values, "1h").drop(range(400, 404))
     frame.loc[420, "value"] += 15
-    result = sa.detect(frame, detector=snapshot("shesd", period=24, alpha=1e-6))
+    result = sa.detect(frame, detector=snapshot("shesd", period=period, alpha=1e-6))
     assert result.scores.score.notna().all()
     assert result.scores.query("anomaly and time > @frame.time[300]").time.tolist() == [at(420, "1h")]
 
