@@ -147,10 +147,13 @@ class Config(Settings):
     def request(self) -> Request:
         """The columns that the monitors need."""
         numeric = [monitor for monitor in self.monitors if not monitor.detector.takes_text]
+        values = tuple(dict.fromkeys(name for monitor in numeric for name in monitor.value))
+        amounts = {name for monitor in numeric if monitor.aggregate != "count" for name in monitor.value}
         return Request(
             time=self.time,
             keys=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.key)),
-            values=tuple(dict.fromkeys(name for monitor in numeric for name in monitor.value)),
+            values=values,
+            counted=tuple(name for name in values if name not in amounts),
             all_numbers=any(monitor.lacks_values for monitor in self.monitors),
             keep=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.kept)),
             derive=self.derive,

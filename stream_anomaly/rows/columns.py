@@ -17,6 +17,8 @@ from stream_anomaly.rows.times import Times
 _TIME_NAME = re.compile(
     r"(^|[\W_]|(?=[A-Z]))(?i:time|timestamp|date|datetime|epoch|ts|t|ds|dt|at|day|month|year)([\W_]|$)"
 )
+_LABEL = re.compile(r"(^| )(id|uuid|code|key|sku|zip|postcode|zipcode)$| (no|nr)$")
+_DATE = re.compile(r"(^| )(date|datetime|timestamp|epoch|ts)$| at$|^(time|day|month|year)$")
 _UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__")
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 
@@ -40,7 +42,7 @@ def find(name: str, known: Iterable[str]) -> str | None:
 
 
 def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
-    strengths = {name: _likeness_to_time(name, filled(column), form) for name, column in sample.items()}
+    strengths = {name: _likeness_to_time(name, column, form) for name, column in sample.items()}
     best = max(strengths.values(), default=0)
     names = [name for name, strength in strengths.items() if strength == best]
     if best and len(names) == 1:
@@ -54,24 +56,30 @@ def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
 
 
 def holds_dates(sample: pa.Array) -> bool:
-    return _likeness_to_time("", filled(sample), None) == 3
+    return _likeness_to_time("", sample, None) == 3
 
 
 def choose_numbers(sample: Mapping[str, pa.Array]) -> list[str]:
-    """A column with no name is a row number that some program added, unless nothing else is numeric."""
+    """Row numbers, ids and dates are no amounts, unless nothing else is numeric."""
     names = [name for name, column in sample.items() if is_numeric(column)]
-    return [name for name in names if not is_unnamed(name)] or names
+    return [name for name in names if _is_amount(name, sample[name])] or names
 
 
 def is_unnamed(name: str) -> bool:
     return bool(_UNNAMED.fullmatch(name))
 
 
-def _likeness_to_time(name: str, cells: pa.Array, form: str | None) -> int:
+def _is_amount(name: str, column: pa.Array) -> bool:
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    is_date = _DATE.search(words) and _likeness_to_time("date", column, None)
+    return not (is_unnamed(name) or _LABEL.search(words) or is_date)
+
+
+def _likeness_to_time(name: str, column: pa.Array, form: str | None) -> int:
     """3 for times beyond doubt, 2 and 1 for numbers that may be times, 0 for the rest."""
-    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return 3
-    cells = cells.slice(0, 200)
+    cells = filled(column).slice(0, 200)
     named = bool(_TIME_NAME.search(name))
     if is_numeric(cells) and "%" not in (form or ""):
         numbers = Numbers(name, "," if matches(as_text(cells), ",").any() else ".")(cells)

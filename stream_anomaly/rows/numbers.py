@@ -12,8 +12,10 @@ from stream_anomaly.rows.cells import Ambiguous, filled, matches, pick, show, tr
 
 _BARE = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
+_CURRENCY = "(AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|INR|JPY|MXN|NOK|NZD|PLN|SEK|SGD|USD|ZAR)"
 _SPELLINGS = (
     (r"^\s+|\s*%?\s*$|\s*\p{Sc}\s*", ""),
+    (rf"^{_CURRENCY} *| *{_CURRENCY}$", ""),
     (r"[\x{2212}\x{2013}]", "-"),
     (r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2"),
     (r"\b[ '\x{2019}](\d{3})\b", r"\1"),

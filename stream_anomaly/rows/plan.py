@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
-from stream_anomaly.rows.cells import plain
+from stream_anomaly.rows.cells import filled, plain, show
 from stream_anomaly.rows.columns import UnknownColumn, choose_numbers, choose_time, find, holds_dates
 from stream_anomaly.rows.kept import holds_text
 from stream_anomaly.rows.numbers import is_numeric
-from stream_anomaly.rows.request import FILE_COLUMN, Request
+from stream_anomaly.rows.request import Request
 
 if TYPE_CHECKING:
     from stream_anomaly.rows.sql import Expression, Sql, Use
@@ -23,18 +23,22 @@ _TIMESTAMP = pa.timestamp("us", "UTC")
 
 class Plan:
     def __init__(
-        self, request: Request, sample: pa.Table | pa.RecordBatch | Mapping[str, pa.Array], lenient: bool
+        self,
+        request: Request,
+        sample: pa.Table | pa.RecordBatch | Mapping[str, pa.Array],
+        lenient: bool,
+        labels: Mapping[str, pa.Array],
     ) -> None:
         if request.decimal not in (None, ".", ","):
             raise InputError(f"{request.decimal!r} is no decimal mark; choose from '.' and ','")
         names = list(sample) if isinstance(sample, Mapping) else sample.schema.names
-        self._sample = {name: plain(sample[name].slice(0, SAMPLE_ROWS)) for name in names}
+        data = {name: plain(sample[name].slice(0, SAMPLE_ROWS)) for name in names}
+        self._sample = {**data, **labels}
         self._request, self._lenient = request, lenient
         self._derived: dict[str, pa.DataType] = {}
         self._stamped: str | None = None  # the time column, from where on it holds timestamps
         self.columns: dict[str, None] = {}  # the raw ones that are needed, in order
 
-        data = {name: column for name, column in self._sample.items() if name != FILE_COLUMN}
         self.time = request.time or choose_time(data, request.time_format)
         self.before_time: list[tuple[str, Expression]] = []
         self.after_time: list[tuple[str, Expression]] = []
@@ -102,8 +106,11 @@ class Plan:
         ]
         if names := (*choose_numbers(raw), *derived):
             return names
+        cells = ((name, filled(column)) for name, column in raw.items())
+        example = next((f" ({name} is {show(some, 0)})" for name, some in cells if len(some)), "")
         raise InputError(
-            "no other column holds numbers; name one with --value, or count rows with --every 1h --agg count"
+            f"no other column holds numbers{example}; name one with --value, "
+            "or count rows with --every 1h --agg count"
         )
 
     def _is_text(self, column: str) -> bool:

@@ -20,6 +20,7 @@ class Request:
     time: str | None = None  # None: the one column of times
     keys: tuple[str, ...] = ()  # FILE_COLUMN is the file's name
     values: tuple[str, ...] = ()
+    counted: tuple[str, ...] = ()  # values of any kind, which are 1 where the cell is filled
     all_numbers: bool = False  # also take every numeric column that is no key, time or named value
     keep: tuple[str, ...] = ()
     derive: Mapping[str, str] = field(default_factory=dict)  # name -> SQL, which may use earlier names

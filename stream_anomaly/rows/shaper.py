@@ -36,7 +36,8 @@ Place = Callable[[int], str]
 
 class Shaper:
     """`sample` shows the columns and what they hold. With `lenient`, for a stream that has yet to show all
-    its fields, a name that it lacks is no error. A column that a batch lacks is empty there.
+    its fields, a name that it lacks is no error. A column that a batch lacks is empty there. `labels` are
+    more columns, which are used only where they are named.
 
     Call it in source order: it learns the decimal mark and the order of day and month on the way.
     """
@@ -46,9 +47,10 @@ class Shaper:
         request: Request,
         sample: pa.Table | pa.RecordBatch | Mapping[str, pa.Array],
         lenient: bool = False,
+        labels: Mapping[str, pa.Array] | None = None,
     ) -> None:
         self._request = request
-        self._plan = Plan(request, sample, lenient)
+        self._plan = Plan(request, sample, lenient, labels or {})
         self.time = self._plan.time
         self.numbers = self._plan.numbers
         self.columns = tuple(self._plan.columns)
@@ -89,7 +91,8 @@ class Shaper:
                 tidy(as_text(cells)) if column in plan.text else as_cells(cells, self._of(column))
             )
         typed |= {f"filter:{index}": to_arrow(flag) for index, flag in enumerate(flags)}
-        values = {column: self._of(column)(plain(columns[column])) for column in plan.values.values()}
+        amounts = {name: column for name, column in plan.values.items() if name not in self._request.counted}
+        values = {name: self._of(column)(plain(columns[column])) for name, column in amounts.items()}
 
         self.dropped = np.flatnonzero(~readable)
         if len(self.dropped):
@@ -100,7 +103,10 @@ class Shaper:
                 _example(place(row), self.time, plain(columns[plan.time_column]), row),
             )
         for name, column in plan.values.items():
-            finite = self._account(name, values[column], columns[column], wanted, skipped, place)
+            if name in amounts:
+                finite = self._account(name, values[name], columns[column], wanted, skipped, place)
+            else:
+                finite = np.where(is_empty(plain(columns[column])), np.nan, 1.0)
             typed[f"value:{name}"] = to_arrow(finite)
         rows = pa.RecordBatch.from_arrays(list(typed.values()), list(typed))
         return rows if wanted.all() else rows.filter(to_arrow(wanted))

@@ -53,6 +53,7 @@ class Times:
         self._name = name
         self._pattern = form if form and "%" in form else None
         self._number_form = form if form in _NUMBER_FORMS else None
+        self._digits = 0  # how many a time such as 20240131 has had here
         self._among_dates = False  # then a small number is a stray, and no time
         self.order = form if form in _ORDERS else None
 
@@ -125,23 +126,32 @@ class Times:
         numbers = to_numpy(column.cast(wide, safe=False))
         valid = present(column) & np.isfinite(numbers)
         numbers = numbers[valid]
-        if self._number_form is None and len(numbers):
-            self._number_form = self._form_of(numbers[:: 1 + len(numbers) // 5000])
+        form = self._form_of(numbers[:: 1 + len(numbers) // 5000]) if len(numbers) else None
         time = np.full(len(column), NO_TIME)
-        if self._number_form or not self._among_dates:
-            time[valid] = _NUMBER_READERS[self._number_form or "epoch"](numbers)
-        return Stamps.all(time, self._number_form in (None, "epoch"))
+        if form:
+            time[valid] = _NUMBER_READERS[form](numbers)
+        return Stamps.all(time, form == "epoch")
 
     def _form_of(self, numbers: NDArray[Any]) -> str | None:
-        """None for small numbers, which count as seconds but are no evidence: they may be strays."""
-        if epochs.looks_like_digits(numbers):
-            return None if self._among_dates and np.median(numbers) < 10**7 else "digits"
-        if epochs.looks_like_spreadsheet(numbers) and not self._among_dates:
+        """Digits are learnt only for numbers of their length, so that one stray date spoils no epoch."""
+        length = len(str(int(np.sort(numbers)[len(numbers) // 2])))
+        if length == self._digits:
+            return "digits"
+        if self._number_form:
+            return self._number_form
+        if epochs.looks_like_digits(numbers) and (length >= 8 or not self._among_dates):
+            self._digits, self._among_dates = length, True
+            return "digits"
+        if epochs.looks_like_epoch(numbers):
+            self._number_form = "epoch"
+        elif self._among_dates:
+            return None
+        elif epochs.looks_like_spreadsheet(numbers):
             raise InputError(
                 f"{numbers[0]} in column {self._name!r} may be a spreadsheet's date or seconds since 1970; "
                 "say which with " + _OPTION.format("spreadsheet", "epoch")
             )
-        return "epoch" if epochs.looks_like_epoch(numbers) else None
+        return "epoch"  # small numbers count as seconds too, but are no evidence: they may be strays
 
     def _from_pattern(self, text: pa.Array) -> Stamps:
         stamps = Stamps.all(np.full(len(text), NO_TIME), False)

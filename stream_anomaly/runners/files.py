@@ -1,7 +1,7 @@
 """From files, or a table in memory, to typed rows in time order."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
@@ -23,7 +23,7 @@ from stream_anomaly.runners.ahead import read_ahead
 from stream_anomaly.runners.ordering import SortedRuns, in_order, regroup
 from stream_anomaly.runners.sampling import File, match_columns
 from stream_anomaly.zone import as_text
-from stream_anomaly_connectors.sources.file import open_file
+from stream_anomaly_connectors.sources.file import files_in, open_file
 from stream_anomaly_connectors.sources.file_base import BROKEN_LINE, Chunk, Reader
 from stream_anomaly_connectors.sources.file_columnar import TableReader
 
@@ -34,18 +34,19 @@ _ENOUGH_TO_JUDGE = 1000  # rows
 
 
 def open_files(paths: Sequence[str | Path], request: Request, names: Sequence[str] = ()) -> "Input":
-    """`-` is standard input."""
+    """`-` is standard input, and a folder stands for its files."""
     if not paths:
         raise InputError("name at least one file, or - for standard input")
-    if repeated := [path for path, count in Counter(map(Path, paths)).items() if count > 1]:
+    found = [own for path in paths for own in files_in(Path(path))]
+    if repeated := [path for path, count in Counter(found).items() if count > 1]:
         raise InputError(f"{repeated[0]} is named twice")
     with ExitStack() as stack:
-        readers = [
+        readers = {
             stack.enter_context(
                 open_file(path, "standard input" if name == "-" else name, request.sheet, request.encoding)
-            )
-            for path, name in zip(paths, names or names_of(paths), strict=True)
-        ]
+            ): path
+            for path, name in zip(found, names or names_of(found), strict=True)
+        }
         return Input(readers, request, stack)
 
 
@@ -59,13 +60,13 @@ def open_table(table: Any, request: Request) -> "Input":
     """A pandas DataFrame, or anything that Arrow can make a table of."""
     from stream_anomaly.rows.tables import as_table
 
-    return Input([TableReader(as_table(table), "the table")], request, ExitStack())
+    return Input({TableReader(as_table(table), "the table"): Path()}, request, ExitStack())
 
 
 class Input:
     """Rows that can be read more than once. As a context manager it removes its temporary files."""
 
-    def __init__(self, readers: list[Reader], request: Request, stack: ExitStack) -> None:
+    def __init__(self, readers: Mapping[Reader, Path], request: Request, stack: ExitStack) -> None:
         self._request = request
         self._shaper, self._files = match_columns(readers, request)
         self.time, self.numbers = self._shaper.time, self._shaper.numbers
@@ -114,36 +115,30 @@ class Input:
         self.progress = 0.5 + share / 2
 
     def _rows(self, share_of_work: float) -> Iterator[pa.RecordBatch]:
-        spans = []
+        one_series = len(self._files) > 1 and not (self._request.keys or self._request.counts_events)
+        spans: dict[str, list[int]] = {}
         for done, file in enumerate(self._files):
-            self._shaper.start_source(file.reader.commas_likely)
-            faults, count, times = Skipped(), 0, []
-            for chunk in file.chunks():
-                found = Skipped()
-                found.add(BROKEN_LINE, chunk.broken, chunk.example)
-                rows = self._shape(file, chunk, found)
-                for cause, number in found.counts.items():
-                    for account in (faults, self.skipped):
-                        account.add(cause, number, found.examples[cause])
-                count += len(chunk.rows) + chunk.broken
-                if count >= _ENOUGH_TO_JUDGE:
-                    self._refuse_mostly_unreadable(file, faults, count)
-                if (
-                    len(rows)
-                    and len(self._files) > 1
-                    and not (self._request.keys or self._request.counts_events)
-                ):
-                    times += _span(to_numpy(rows["time"]))
+            for rows in self._rows_of(file):
+                if one_series and len(rows):
+                    spans.setdefault(file.table, []).extend(_span(to_numpy(rows["time"])))
                 self.progress = (done + file.reader.progress) / len(self._files) * share_of_work
                 yield rows
-            self._refuse_mostly_unreadable(file, faults, count)
-            spans += [(min(times), max(times), file.reader.name)] if times else []
-        for (_, end, earlier), (start, _, later) in pairwise(sorted(spans)):
-            if start < end:
-                raise InputError(
-                    f"{earlier} and {later} overlap in time from {as_text(start)}; "
-                    f"give --key {FILE_COLUMN} to judge each file as a series of its own"
-                )
+        _refuse_overlap(spans)
+
+    def _rows_of(self, file: File) -> Iterator[pa.RecordBatch]:
+        self._shaper.start_source(file.reader.commas_likely)
+        faults, count = Skipped(), 0
+        for chunk in file.chunks():
+            faults.add(BROKEN_LINE, chunk.broken, chunk.example)
+            rows = self._shape(file, chunk, faults)
+            file.refuse_second_table(chunk, self._shaper.dropped, is_first=not count)
+            count += len(chunk.rows) + chunk.broken
+            if count >= _ENOUGH_TO_JUDGE:
+                self._refuse_mostly_unreadable(file, faults, count)
+            yield rows
+        self._refuse_mostly_unreadable(file, faults, count)
+        for cause, number in faults.counts.items():
+            self.skipped.add(cause, number, faults.examples[cause])
 
     def _shape(self, file: File, chunk: Chunk, skipped: Skipped) -> pa.RecordBatch:
         """Where the chunk is ambiguous, the rest of its file, and then the other files, may settle it."""
@@ -180,6 +175,16 @@ class Input:
         for name, tally in self._shaper.tallies.items():
             if tally.unreadable > tally.readable:
                 raise InputError(f"most values of column {name!r} are no numbers: {tally.example}")
+
+
+def _refuse_overlap(spans: Mapping[str, list[int]]) -> None:
+    ordered = sorted((min(times), max(times), name) for name, times in spans.items())
+    for (_, end, earlier), (start, _, later) in pairwise(ordered):
+        if start < end:
+            raise InputError(
+                f"{earlier} and {later} overlap in time from {as_text(start)}; "
+                f"give --key {FILE_COLUMN} to judge each file as a series of its own"
+            )
 
 
 def _span(times: Ints) -> list[int]:

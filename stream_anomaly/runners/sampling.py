@@ -1,12 +1,15 @@
 """Looks into files before they are read, to match their columns to a request."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
+from stream_anomaly.points import Ints
 from stream_anomaly.rows.arrays import texts, to_arrow
 from stream_anomaly.rows.cells import filled, plain
 from stream_anomaly.rows.columns import UnknownColumn, find, is_unnamed
@@ -20,14 +23,17 @@ _FIRST_ROWS = 100
 class File:
     """A reader's columns, under the names that the shaper knows them by."""
 
-    def __init__(self, reader: Reader, sample: pa.RecordBatch, wanted: Sequence[str]) -> None:
+    def __init__(self, reader: Reader, path: Path, sample: pa.RecordBatch, wanted: Sequence[str]) -> None:
         self.reader = reader
-        self._with_name = FILE_COLUMN in wanted and FILE_COLUMN not in sample.schema.names
-        wanted = [name for name in wanted if name != FILE_COLUMN or not self._with_name]
-        if not all(find(name, sample.schema.names) for name in wanted):
-            reader.discover()
-            sample = reader.sample()
+        self.table = str(path.parent) if path.name.startswith("part-") else reader.name
+        """What the file is, or is a part of. Spark's parts may overlap in time."""
+        labels = _labels(reader, path, sample)
+        self._labels = {name: labels[own] for name in wanted if (own := find(name, labels))}
+        wanted = [name for name in wanted if name not in self._labels]
         known = dict.fromkeys(sample.schema.names)
+        if not all(find(name, known) for name in wanted):
+            reader.discover()
+            known = dict.fromkeys((sample := reader.sample()).schema.names)
         self._spellings = {name: find(name, known) or name for name in wanted}
         for name in self._spellings.values():
             if name not in known:
@@ -39,47 +45,63 @@ class File:
         for chunk in self.reader.chunks(columns):
             yield chunk._replace(rows=self._renamed(chunk.rows))
 
+    def refuse_second_table(self, chunk: Chunk, timeless: Ints, is_first: bool) -> None:
+        """The rows below another header would pass for more of the first table. The same one does no harm."""
+        rows = timeless[timeless != np.arange(len(timeless))] if is_first else timeless  # below some data
+        names = set(self._spellings.values())
+        for row in rows[:_FIRST_ROWS].tolist():
+            cells = [str(chunk.rows[name][row]).strip() for name in self._spellings]
+            if names.intersection(cells) and cells != list(self._spellings.values()):
+                raise InputError(
+                    f"{self.reader.name} has another table from {self.reader.unit} {chunk.places[row]} on; "
+                    "save each table in a file of its own"
+                )
+
     def _renamed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         columns = {name: rows[spelling] for name, spelling in self._spellings.items()}
-        if self._with_name:
-            same = to_arrow(np.zeros(len(rows), np.int32))
-            columns[FILE_COLUMN] = pa.DictionaryArray.from_arrays(same, texts([self.reader.name]))
+        for name, label in self._labels.items():
+            columns[name] = pa.DictionaryArray.from_arrays(to_arrow(np.zeros(len(rows), np.int32)), label)
         return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
 
-def match_columns(readers: list[Reader], request: Request) -> tuple[Shaper, list[File]]:
+def match_columns(readers: Mapping[Reader, Path], request: Request) -> tuple[Shaper, list[File]]:
     """The first file that has rows decides the columns, and the others must have them too."""
     shaper, files = None, []
-    for reader in readers:
+    for reader, path in readers.items():
         if len(sample := reader.sample()):
-            shaper = shaper or _make_shaper(reader, request)
-            files.append(File(reader, sample, shaper.columns))
+            shaper = shaper or _make_shaper(reader, path, sample, request)
+            files.append(File(reader, path, sample, shaper.columns))
         elif (first := next(reader.chunks(sample.schema.names), None)) and first.broken:
             raise InputError(f"most lines of {reader.name} are broken; {first.example}")
     if shaper is None:
-        raise InputError(f"{readers[0].name} has no rows" if len(readers) == 1 else "no file has any rows")
+        raise InputError(f"{reader.name} has no rows" if len(readers) == 1 else "no file has any rows")
     return shaper, files
 
 
-def _make_shaper(reader: Reader, request: Request) -> Shaper:
+def _make_shaper(reader: Reader, path: Path, sample: pa.RecordBatch, request: Request) -> Shaper:
+    labels = _labels(reader, path, sample)
     if not request.all_numbers:
         with suppress(UnknownColumn):
-            return Shaper(request, _first_cells(reader))
+            return Shaper(request, _cells(sample), labels=labels)
     reader.discover()
-    sample = _first_cells(reader)
+    cells = _cells(reader.sample())
     if request.all_numbers:
-        sample |= _later_cells(reader, [name for name in sample if not len(filled(sample[name]))])
+        cells |= _later_cells(reader, [name for name in cells if not len(filled(cells[name]))])
     try:
-        return Shaper(request, sample)
+        return Shaper(request, cells, labels=labels)
     except UnknownColumn as error:
         raise InputError(f"{reader.name}: {error}") from None
 
 
-def _first_cells(reader: Reader) -> dict[str, pa.Array]:
-    rows = reader.sample()
-    cells = dict(zip(rows.schema.names, map(plain, rows.columns), strict=True))
-    cells.setdefault(FILE_COLUMN, texts([reader.name]))
-    return cells
+def _labels(reader: Reader, path: Path, sample: pa.RecordBatch) -> dict[str, pa.Array]:
+    """The columns that a file's path gives: its name, and folders such as `country=DE`."""
+    folders = (folder.split("=", 1) for folder in path.parent.parts if "=" in folder)
+    labels = {FILE_COLUMN: reader.name} | {unquote(name): unquote(label) for name, label in folders}
+    return {name: texts([label]) for name, label in labels.items() if not find(name, sample.schema.names)}
+
+
+def _cells(rows: pa.RecordBatch) -> dict[str, pa.Array]:
+    return dict(zip(rows.schema.names, map(plain, rows.columns), strict=True))
 
 
 def _later_cells(reader: Reader, names: list[str]) -> dict[str, pa.Array]:

@@ -10,11 +10,12 @@ import threading
 import pandas as pd
 import pytest
 
+from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError
 from stream_anomaly.rows.request import Request
 from stream_anomaly.runners.files import open_files
 from stream_anomaly_connectors.sources import file_lines
-from tests.rows.helpers import drain, ns, read
+from tests.rows.helpers import drain, ns, read, shape
 from tests.shared import SHARED, needs_shared
 
 
@@ -127,7 +128,7 @@ def test_a_pipe_can_be_sorted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("names", "message"), [(["no.csv"], "No such file"), (["."], "directory"), (["a", "a"], "twice")]
+    ("names", "message"), [(["no.csv"], "No such file"), (["."], "has no files"), (["a", "a"], "twice")]
 )
 def test_paths_that_cannot_be_read(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
@@ -162,3 +163,43 @@ def test_real_files_read_as_in_pandas(pattern, time, value):
     frame = frame.sort_values(time, kind="stable")
     expected = zip(frame[time].dt.as_unit("ns").astype("int64"), frame[value], strict=True)
     assert drain(open_files(paths, Request(values=(value,))))[0] == list(expected)
+
+
+def test_a_folder_of_parts_is_one_table(tmp_path):
+    for name, content in {
+        "part-0.csv": days(1, 3),
+        "part-1.csv": days(2, 4),
+        "_SUCCESS": "{",
+        ".crc": "\0",
+    }.items():
+        (tmp_path / name).write_text(content)
+    assert [x for _, x in drain(open_files([tmp_path], Request(all_numbers=True)))[0]] == [1, 2, 3, 4]
+
+
+def test_the_folders_of_a_partitioned_table_are_columns_where_they_are_named(tmp_path):
+    frame = pd.DataFrame({"t": pd.to_datetime(["2024-01-01"] * 2), "x": [1, 2], "city": ["Köln", "a/b"]})
+    frame.assign(week=7, day="2024-01-01").to_parquet(tmp_path, partition_cols=["week", "day", "city"])
+    rows, _ = drain(open_files([tmp_path], Request(keys=("City",), all_numbers=True)))
+    assert [row[1:] for row in rows] == [("Köln", 1), ("a/b", 2)]
+
+
+@pytest.mark.parametrize("second", ["t,new x\n2024-01-01,9", "x,t\n9,2024-01-01"])
+def test_a_second_table_is_not_taken_for_more_of_the_first(tmp_path, second):
+    with pytest.raises(InputError, match="another table from line 7 on"):
+        read(tmp_path, days(1, 2, 3, 4) + "\n" + second)
+
+
+def test_ids_and_dates_in_digits_are_no_values():
+    names = ["InvoiceNo", "CustomerID", "user_id", "Order No.", "zip", "paid", "casino", "NO", "load time"]
+    sample = {name: ["45000"] for name in [*names, "ShipDate"]} | {
+        "t": ["2024-01-01"],
+        "created_at": ["1706709900"],
+    }
+    assert list(shape(sample, time="t", all_numbers=True))[1:] == [f"value:{name}" for name in names[5:]]
+
+
+def test_a_count_of_a_column_counts_its_filled_cells(tmp_path):
+    (path := tmp_path / "a.csv").write_text("t,user\n2024-01-01,ann\n2024-01-01,\n2024-01-01,7\n")
+    request = Config.parse({"monitors": [{"value": "user", "every": "1h", "agg": "count"}]}).request()
+    rows, skipped = drain(open_files([path], request))
+    assert ([x for _, x in rows], skipped.counts) == ([1, None, 1], {})

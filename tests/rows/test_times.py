@@ -8,6 +8,7 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.rows.request import Request
 from stream_anomaly.rows.shaper import Shaper
 from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.rows.times import Times
 from tests.rows.helpers import ns, shape
 
 FORMS = {
@@ -96,6 +97,13 @@ def test_an_epoch_that_could_be_digits_is_an_epoch():
 @pytest.mark.parametrize("stray", [0, 4102444800000])
 def test_a_stray_epoch_changes_no_other(stray):
     assert times([stray, 1706709900, 1706709960])[1:] == ns("2024-01-31T14:05", "2024-01-31T14:06")
+
+
+@pytest.mark.parametrize("stray", [20240131, 2024, 20240131140500])
+def test_a_lone_first_date_in_digits_spoils_no_later_epoch(stray):
+    column = Times("t")
+    column(pa.array([stray]))
+    assert column(pa.array([1706709900])).time.tolist() == ns("2024-01-31T14:05")
 
 
 def test_day_or_month_first_is_settled_by_another_row_or_by_the_option():
