@@ -1,6 +1,6 @@
 """Turns lists, arrays, Series and DataFrames into arrays of floats, or says why it can't."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,8 +115,15 @@ def _floats(data: Any, what: str) -> Floats:
         raise InputError(f"{what} is not all numbers ({error}); only gower_lof takes categories") from None
 
 
-def of_one_kind(cells: Sequence[Any]) -> list[Any]:
-    """A column read cell by cell, as what most of it is: a stray word doesn't make amounts categories."""
+def mixed_frame(columns: Iterable[Sequence[Any]]) -> Any:
+    """A DataFrame of columns whose cells each have a type of their own."""
+    import pandas as pd
+
+    return pd.DataFrame(dict(enumerate(map(_of_one_kind, columns))))
+
+
+def _of_one_kind(cells: Sequence[Any]) -> list[Any]:
+    """As what most of the column is: a stray word doesn't make amounts categories."""
     words = sum(isinstance(cell, str) for cell in cells)
     if 2 * words < sum(cell is not None for cell in cells):
         return [None if isinstance(cell, str) else cell for cell in cells]

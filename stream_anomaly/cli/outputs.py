@@ -15,7 +15,7 @@ from stream_anomaly.errors import InputError
 
 STANDARD = Path("-")
 JSON = msgspec.json.Encoder(enc_hook=str)
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods")
+_NOT_WRITTEN = (".xls", ".ods")
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -24,7 +24,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
         if path.suffix.lower() in _NOT_WRITTEN:
-            raise InputError(f"cannot write {path}: no workbook is written; name it .csv, which Excel opens")
+            raise InputError(f"cannot write {path}: name it .xlsx or .csv")
         if not path.parent.is_dir():
             raise InputError(f"cannot write {path}: there is no such folder")
         if any(path.resolve() == other.resolve() for other in taken):

@@ -1,4 +1,4 @@
-"""Writes a table as CSV, TSV, JSON Lines or Parquet."""
+"""Writes a table as CSV, TSV, JSON Lines, Parquet or a workbook."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +16,7 @@ from stream_anomaly.rows.cells import plain
 _FORMS = {
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".xlsx": "workbook",
     ".tsv": "tsv",
     ".json": "json",
     ".jsonl": "json",
@@ -35,7 +36,12 @@ def table_writer(
     path: Path, schema: pa.Schema, separator: str = ",", decimal: str = "."
 ) -> Iterator[Callable[[pa.Table], None]]:
     """Takes a table in parts, and writes each while the next is made, in the form that the name says."""
-    form = form_of(path)
+    if (form := form_of(path)) == "workbook":
+        from stream_anomaly.cli.workbook import workbook_writer
+
+        with workbook_writer(path, schema.names) as write_rows:
+            yield write_rows
+        return
     separator = "\t" if form == "tsv" else separator
 
     last: Future[None] = Future()

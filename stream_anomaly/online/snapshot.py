@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from stream_anomaly.batch import Result, find_method
 from stream_anomaly.batch.band import MAD_TO_SIGMA
-from stream_anomaly.batch.inputs import of_one_kind
+from stream_anomaly.batch.inputs import mixed_frame
 from stream_anomaly.batch.medians import median_and_mad
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
@@ -84,7 +84,9 @@ class Snapshot(AnyDetector):
         self, values: Floats, times: Ints, cells: list[list[Any]] | None, new: int
     ) -> tuple[Verdicts, Floats]:
         """The verdicts on the last `new` points, and their scores in units of the method's cut-off."""
-        result = _prepared(self.method, **self.params)(values if cells is None else _frame(cells), times)
+        result = _prepared(self.method, **self.params)(
+            values if cells is None else mixed_frame(zip(*cells, strict=True)), times
+        )
         out = Verdicts.blank(new, values.shape[1])
         np.minimum(result.scores[-new:], _HIGHEST, out=out.score)
         if self.multivariate:
@@ -102,12 +104,6 @@ class Snapshot(AnyDetector):
 @lru_cache
 def _prepared(method: str, **params: Any) -> Callable[[Any, Ints], Result]:
     return find_method(method).with_parameters(params)
-
-
-def _frame(cells: list[list[Any]]) -> Any:
-    import pandas as pd
-
-    return pd.DataFrame(dict(enumerate(map(of_one_kind, zip(*cells, strict=True)))))
 
 
 def _describe_columns(latest: Floats, usual: Floats, out: Verdicts) -> None:

@@ -1,6 +1,8 @@
 """A scanned table on its way out: marked with scores, or cleaned of its outliers."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,17 +11,21 @@ import pyarrow.compute as pc
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Flags, Floats
-from stream_anomaly.rows.cells import as_text, is_empty, plain
+from stream_anomaly.rows.arrays import to_arrow
+from stream_anomaly.rows.cells import as_text, filled, is_empty, only, plain
 from stream_anomaly.rows.columns import find
 from stream_anomaly.rows.kept import holds_text
 from stream_anomaly.rows.numbers import Numbers, is_numeric
+from stream_anomaly.rows.plan import SAMPLE_ROWS
 from stream_anomaly.runners.scan import Scan
+from stream_anomaly_connectors.sources.file_csv import CsvReader
 
 TREATMENTS = ("drop", "blank", "clip")
+_EXACT = 1e15  # longer numbers are codes, whose last digits a float or a spreadsheet would lose
 
 
 def as_table(scan: Scan, treatment: str | None) -> pa.Table:
-    table = scan.table
+    table = scan.table.cells
     for column, odd, new in _changes(scan, treatment):
         cells = plain(table[column])
         if treatment == "blank":
@@ -33,71 +39,75 @@ def as_table(scan: Scan, treatment: str | None) -> pa.Table:
         table = table.set_column(table.column_names.index(column), column, cells)
     for name, marks in _marks(scan, treatment):
         table = table.append_column(name, marks)
-    return table.filter(~scan.outliers) if treatment == "drop" else table
+    return table.filter(to_arrow(~scan.outliers)) if treatment == "drop" else table
 
 
 def as_records(scan: Scan, treatment: str | None) -> list[dict[str, Any]]:
-    """For JSON Lines. Objects that were read as such keep their nesting, types and absent fields."""
-    if (records := scan.records) is None:
-        return list(with_numbers(scan, as_table(scan, treatment)).to_pylist())
+    """The objects that were read, which keep their nesting, types and absent fields."""
+    records = scan.table.records or []
     for column, odd, new in _changes(scan, treatment):
         for row in np.flatnonzero(odd).tolist():
             _put(records[row], column, new[row].item() if treatment == "clip" else None)
     for name, marks in _marks(scan, treatment):
         for record, mark in zip(records, marks.to_pylist(), strict=True):
             record[name] = mark
-    return [
-        record
-        for record, odd in zip(records, scan.outliers, strict=True)
-        if not (odd and treatment == "drop")
-    ]
+    return list(compress(records, ~scan.outliers)) if treatment == "drop" else records
 
 
-def with_numbers(scan: Scan, table: pa.Table) -> pa.Table:
-    """For formats that have types: a CSV file's columns of nothing but numbers, as numbers."""
-    columns = []
-    for column in map(plain, table.columns):
-        if (
-            scan.reader.unit == "line"
-            and pa.types.is_string(column.type)
-            and is_numeric(column)
-            and not holds_text(column)
-        ):
-            values, empty = Numbers("", decimal_mark(scan))(column), is_empty(column)
-            if (np.isfinite(values) | empty).all() and not (np.abs(values) >= 2**53).any():
-                whole = (values == np.trunc(values))[~empty].all()
-                column = pa.array(values, mask=empty).cast(pa.int64() if whole else pa.float64())
-        columns.append(column)
-    return pa.table(columns, table.column_names)
+def with_headings(scan: Scan, table: pa.Table) -> pa.Table:
+    """For formats whose headings may be blank or repeated."""
+    return table.rename_columns([scan.table.headings.get(name, name) for name in table.column_names])
+
+
+def with_types(scan: Scan, table: pa.Table) -> pa.Table:
+    """For formats that have types: a CSV file's columns of nothing but numbers, or ISO dates, as such."""
+    if not all(isinstance(part.reader, CsvReader) for part in scan.table.parts):
+        return table
+    mark = decimal_mark(scan)
+    return pa.table([_typed(plain(column), mark) for column in table.columns], table.column_names)
+
+
+def _typed(column: pa.Array, mark: str) -> pa.Array:
+    if not pa.types.is_string(column.type) or (empty := is_empty(column)).all():
+        return column
+    if is_numeric(column) and not holds_text(column):
+        values = Numbers("", mark)(column)
+        if ((np.abs(values) < _EXACT) | empty).all():
+            whole = (values == np.trunc(values))[~empty].all()
+            return to_arrow(values, ~empty).cast(pa.int64() if whole else pa.float64())
+    for kind in (pa.date32(), pa.timestamp("us")):
+        with suppress(pa.ArrowInvalid):
+            filled(column)[:1].cast(kind)  # a failing cast still goes through every cell
+            return only(column, ~empty).cast(kind)
+    return column
 
 
 def decimal_mark(scan: Scan) -> str:
-    numbers = Numbers("", scan.request.decimal)
-    for column in map(plain, scan.table.slice(0, 5000).columns):
+    """That of the first file."""
+    numbers, (reader, _, places) = Numbers("", scan.request.decimal), scan.table.parts[0]
+    for column in map(plain, scan.table.cells.slice(0, min(len(places), SAMPLE_ROWS)).columns):
         if is_numeric(column):
             numbers.study(column)
-    return numbers.mark or ("," if scan.reader.commas_likely else ".")
+    return numbers.mark or ("," if reader.commas_likely else ".")
 
 
 def _marks(scan: Scan, treatment: str | None) -> Iterator[tuple[str, pa.Array]]:
     for name, marks in () if treatment else (("score", scan.scores), ("outlier", scan.outliers)):
-        while name in scan.table.column_names:
+        while name in scan.table.cells.column_names:
             name += "_"
-        yield name, pa.array(marks, from_pandas=True)
+        yield name, to_arrow(marks, ~np.isnan(marks))
 
 
 def _changes(scan: Scan, treatment: str | None) -> Iterator[tuple[str, Flags, Floats]]:
     """For each judged column: the cells to change, and what clipping makes of them."""
     for name in scan.values if treatment in ("blank", "clip") else ():
-        if find(name, scan.request.derive) or (column := find(name, scan.table.column_names)) is None:
+        if find(name, scan.request.derive) or (column := find(name, scan.table.cells.column_names)) is None:
             raise InputError(f"{name!r} is derived, so it has no cells to {treatment}; use --treat drop")
-        odd, new = np.zeros(len(scan.table), np.bool_), np.full(len(scan.table), np.nan)
+        odd, new = np.zeros(len(scan.outliers), np.bool_), np.full(len(scan.outliers), np.nan)
         for run in (run for run in scan.runs if name in run.columns):
-            odd[run.rows] = run.of_rows("outliers")
+            odd[run.rows] = run.result.outliers
             if treatment == "clip":
-                new[run.rows] = np.clip(
-                    scan.values[name].to_numpy()[run.rows], run.of_rows("lower"), run.of_rows("upper")
-                )
+                new[run.rows] = scan.values[name][run.rows].clip(run.result.lower, run.result.upper)
         yield column, odd, new
 
 

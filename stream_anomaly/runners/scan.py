@@ -1,29 +1,21 @@
-"""Runs a batch method over a whole table, and cleans the table of what it finds."""
+"""Runs a batch method over a whole table, for each key and column."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from stream_anomaly.batch import Method, Result
-from stream_anomaly.batch.inputs import of_one_kind
+from stream_anomaly.batch.inputs import mixed_frame
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Flags, Floats, Ints
-from stream_anomaly.rows.cells import as_text, plain
-from stream_anomaly.rows.columns import NoTimes, choose_time, find, is_unnamed
+from stream_anomaly.rows.arrays import to_numpy, whole
+from stream_anomaly.rows.cells import plain
 from stream_anomaly.rows.request import Request
-from stream_anomaly.rows.shaper import UNREADABLE_TIME, Shaper
-from stream_anomaly.rows.skipped import Skipped
-from stream_anomaly_connectors.sources.file import open_file
-from stream_anomaly_connectors.sources.file_base import BROKEN_LINE, Reader, one_batch
-from stream_anomaly_connectors.sources.file_json import JsonReader
-
-_SAMPLE_ROWS = 5000
-_NO_TIME = "\0time"  # the shaper wants times, which a table need not have
+from stream_anomaly.runners.whole_table import ROW, WholeTable
 
 
 class Run(NamedTuple):
@@ -32,150 +24,98 @@ class Run(NamedTuple):
     labels: dict[str, str]
     columns: list[str]
     rows: Ints
-    spots: Ints | None  # each row's place in the result, where gaps in time were filled in
     result: Result
 
-    def of_rows(self, figure: str) -> Any:
-        whole = np.broadcast_to(getattr(self.result, figure), self.result.scores.shape)
-        return whole if self.spots is None else whole[self.spots]
+    @property
+    def subject(self) -> str:
+        return _subject(self.labels, self.columns)
 
 
 @dataclass
 class Scan:
-    table: pa.Table  # every cell as it was written
-    records: list[dict[str, Any]] | None
-    reader: Reader
-    places: Ints  # each row's line in the file
-    values: pd.DataFrame
-    runs: list[Run]
-    notes: list[str]
+    table: WholeTable
     request: Request
-
-    @property
-    def scores(self) -> Floats:
-        scores = np.full(len(self.table), np.nan)
-        for run in self.runs:
-            scores[run.rows] = np.fmax(scores[run.rows], run.of_rows("scores"))
-        return scores
-
-    @property
-    def outliers(self) -> Flags:
-        outliers = np.zeros(len(self.table), np.bool_)
-        for run in self.runs:
-            outliers[run.rows] |= run.of_rows("outliers")
-        return outliers
+    parameters: dict[str, Any]
+    values: dict[str, Any]  # the judged columns, with a cell for each of the table's rows
+    times: Ints | None
+    runs: list[Run]  # those with the most outliers first
+    scores: Floats
+    outliers: Flags
+    notes: list[str]
 
 
-def scan(path: Path, request: Request, method: Method, parameters: Mapping[str, Any], records: bool) -> Scan:
-    """With `records`, the objects of a JSON Lines file are kept too."""
-    parameters = method.check(parameters)
-    skipped = Skipped()
-    with open_file(
-        path, "standard input" if str(path) == "-" else path.name, request.sheet, request.encoding
-    ) as reader:
-        table, places = _read(reader, skipped)
-        objects = reader.records() if records and isinstance(reader, JsonReader) else None
+def scan(
+    paths: Sequence[Path], request: Request, method: Method, parameters: Mapping[str, Any], records: bool
+) -> Scan:
+    """With `records`, the objects of JSON files are kept too."""
+    judge, table = method.with_parameters(parameters), WholeTable(paths, request, records)
     if parameters.get("period") or parameters.get("half_window"):  # the order of the rows matters
-        request = replace(request, time=request.time or _time_column(table, request))
-    keys, values, times = _typed(table, reader, places, request, method, skipped)
+        request = replace(request, time=request.time or table.time_column(request.time_format))
+    typed, count = table.typed(request, method.categories), len(table.cells)
+    if not len(typed):
+        raise InputError("no row passes --where")
+    chosen = to_numpy(typed[f"value:{ROW}"]).astype(np.int64)
+    values = {name: _spread(cells, chosen, count) for name, cells in _judged_columns(typed)}
+    times = _spread(to_numpy(typed["time"]), chosen, count) if request.time else None
+
     runs, failures = [], []
-    for labels, rows in _groups(keys):
-        rows = rows[np.argsort(times[rows], kind="stable")]
+    scores, outliers = np.full(count, np.nan), np.zeros(count, np.bool_)
+    for labels, group in _groups(typed, request.keys):
+        rows = chosen[group]
         for columns in [list(values)] if method.multivariate else [[name] for name in values]:
-            own, data, spots = rows, values[columns if method.multivariate else columns[0]].iloc[rows], None
             try:
-                runs.append(
-                    Run(
-                        labels,
-                        columns,
-                        own,
-                        spots,
-                        method.function(
-                            data,
-                            **parameters
-                            | ({"times": times[own]} if "times" in parameters and request.time else {}),
-                        ),
-                    )
-                )
+                result = judge(as_data(values, columns, rows, method), None if times is None else times[rows])
             except InputError as error:
-                failures.append(f"{describe(labels, columns)}: {error}")
+                failures.append(f"{_subject(labels, columns)}: {error}")
+                continue
+            runs.append(Run(labels, columns, rows, result))
+            scores[rows] = np.fmax(scores[rows], result.scores)
+            outliers[rows[result.indices]] = True
     if not runs:
         raise InputError(failures[0])
-    notes = skipped.notes()
+    notes = table.skipped.notes()
     if failures:
         notes.append(f"not judged: {len(failures):,} of {len(failures) + len(runs):,}; {failures[0]}")
-    return Scan(table, objects, reader, places, values, runs, notes, request)
+    runs.sort(key=lambda run: -len(run.result.indices))
+    return Scan(table, request, method.check(parameters), values, times, runs, scores, outliers, notes)
 
 
-def describe(labels: Mapping[str, str], columns: list[str]) -> str:
+def as_data(values: Mapping[str, Any], columns: list[str], rows: Ints, method: Method) -> Any:
+    cells = [values[name][rows] for name in columns]
+    if method.categories:
+        return mixed_frame(cells)
+    return np.column_stack(cells) if method.multivariate else cells[0]
+
+
+def _subject(labels: Mapping[str, str], columns: list[str]) -> str:
     which = ", ".join(f"{name}={text}" for name, text in labels.items())
     return ", ".join(columns) + (f" for {which}" if which else "")
 
 
-def _time_column(table: pa.Table, request: Request) -> str | None:
-    sample = {name: plain(table[name].slice(0, _SAMPLE_ROWS)) for name in table.column_names}
-    try:
-        return choose_time(sample, request.time_format)
-    except NoTimes:
-        return None
+def _judged_columns(typed: pa.Table) -> Iterator[tuple[str, Any]]:
+    for column in typed.column_names:
+        role, _, name = column.partition(":")
+        if role == "keep":
+            yield name, np.array(typed[column].to_pylist(), object)
+        elif role == "value" and name != ROW:
+            yield name, to_numpy(typed[column])
 
 
-def _read(reader: Reader, skipped: Skipped) -> tuple[pa.Table, Ints]:
-    reader.discover()
-    names = reader.sample().schema.names
-    chunks = list(reader.chunks(names)) if names else []
-    for chunk in chunks:
-        skipped.add(BROKEN_LINE, chunk.broken, chunk.example)
-    if (count := sum(len(chunk.rows) for chunk in chunks)) <= skipped.counts.get(BROKEN_LINE, 0):
-        raise InputError(
-            f"most lines are broken; {skipped.examples[BROKEN_LINE]}"
-            if count
-            else f"{reader.name} has no rows"
-        )
-    columns = {name: _joined([chunk.rows[name] for chunk in chunks]) for name in names}
-    return pa.table(columns), np.concatenate([np.asarray(chunk.places, np.int64) for chunk in chunks])
+def _spread(cells: Any, rows: Ints, count: int) -> Any:
+    if len(rows) == count:
+        return cells
+    spread = np.zeros(count, cells.dtype)
+    spread[rows] = cells
+    return spread
 
 
-def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
-    """A JSON field's type may vary from part to part."""
-    try:
-        tables = [pa.table([part], ["own"]) for part in parts]
-        return pa.concat_tables(tables, promote_options="permissive")["own"]
-    except pa.ArrowException:
-        return pa.chunked_array(map(as_text, parts))
-
-
-def _typed(
-    table: pa.Table, reader: Reader, places: Ints, request: Request, method: Method, skipped: Skipped
-) -> tuple[pd.DataFrame, pd.DataFrame, Ints]:
-    """The keys, the values and the times."""
-    if method.categories:
-        others = (
-            name
-            for name in (*table.column_names, *request.derive)
-            if not (find(name, request.keys) or is_unnamed(name))
-        )
-        request = replace(request, values=(), keep=request.values or tuple(others))
-    else:
-        request = replace(request, all_numbers=not request.values)
-    raw = one_batch(table.append_column(_NO_TIME, pa.array(np.zeros(len(table), "datetime64[s]"))))
-    shaper = Shaper(replace(request, time=request.time or _NO_TIME, counts_events=True), raw)
-    shaper.start_source(reader.commas_likely)
-    rows = shaper(raw, skipped, lambda row: f"{reader.name} {reader.unit} {places[row]}")
-    if len(shaper.dropped):
-        raise InputError(f"this method needs each row's time: {skipped.examples[UNREADABLE_TIME]}")
-    for name, tally in shaper.tallies.items():
-        if tally.unreadable > tally.readable:
-            raise InputError(
-                f"most values of column {name!r} are no numbers: {tally.example}; gower_lof takes text"
-            )
-    keys = pd.DataFrame({name: rows[f"key:{name}"].to_pandas() for name in request.keys}, range(len(rows)))
-    values = {name: rows[f"value:{name}"].to_numpy() for name in (*request.values, *shaper.numbers)}
-    values |= {name: of_one_kind(rows[f"keep:{name}"].to_pylist()) for name in request.keep}
-    return keys, pd.DataFrame(values), rows["time"].to_numpy()
-
-
-def _groups(keys: pd.DataFrame) -> Iterator[tuple[dict[str, str], Ints]]:
-    groups = keys.groupby(list(keys), sort=False, observed=True) if len(keys.columns) else [((), keys)]
-    for key, own in groups:
-        yield dict(zip(keys, key, strict=True)), own.index.to_numpy()
+def _groups(typed: pa.Table, keys: Sequence[str]) -> Iterator[tuple[dict[str, str], Ints]]:
+    """Each key's rows, in order of time."""
+    coded = [whole(plain(typed[f"key:{name}"]).dictionary_encode()) for name in keys]
+    codes, words = [to_numpy(own.indices) for own in coded], [own.dictionary.to_pylist() for own in coded]
+    order = np.lexsort([to_numpy(typed["time"]), *codes])
+    differs = np.zeros(len(order) - 1, np.bool_)
+    for own in codes:
+        differs |= np.diff(own[order]) != 0
+    for rows in np.split(order, np.flatnonzero(differs) + 1):
+        yield {name: words[key][codes[key][rows[0]]] for key, name in enumerate(keys)}, rows

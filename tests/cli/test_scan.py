@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import openpyxl
@@ -92,7 +93,7 @@ def test_semicolons_and_decimal_commas_stay(cli, frame, tmp_path):
 
 def test_a_derived_column_is_judged(cli, table):
     out = cli("scan", table, "--method", "zscore", "--derive", "total=price*units", "--value", "total").out
-    assert "1 outlier in 60 rows" in out and "0021" in out
+    assert "1 outlier in 59 rows" in out and "0021" in out
 
 
 def test_gower_takes_text_columns(cli, table):
@@ -146,6 +147,7 @@ def test_a_plot_is_one_page(cli, table, tmp_path):
         (["--method", "grubs"], "did you mean 'grubbs'"),
         (["--method", "iqr", "--value", "shop"], "no numbers"),
         (["--method", "iqr", "--key", "id"], "too few rows"),
+        (["--method", "iqr", "--where", "units < 0"], "no row passes"),
         (["--method", "iqr", "--treat", "drop"], "needs --out"),
         (["--method", "lof", "--treat", "clip", "--out", "-"], "no bounds"),
         (["--method", "iqr", "--out", "{}"], "is an input"),
@@ -178,6 +180,51 @@ def test_shesd_follows_the_times_of_shuffled_rows_with_gaps(cli, tmp_path):
     series(values, "1h").drop(range(100, 107)).sample(frac=1, random_state=0).to_csv(
         tmp_path / "in.csv", index=False
     )
-    words = ["--method", "shesd", "--set", "period=24", "--set", "alpha=1e-6", "--out", "-"]
+    words = ["--method", "shesd", "--set", "period=1d", "--set", "alpha=1e-6", "--out", "-"]
     out = as_written(cli("scan", tmp_path / "in.csv", *words))
     assert out.time[out.outlier == "true"].tolist() == [str(at(400, "1h"))]
+
+
+def test_several_files_are_one_table_each_with_its_own_ways(cli, frame, table, tmp_path):
+    (tmp_path / "days").mkdir()
+    frame[:15].to_csv(tmp_path / "days/a.csv", index=False)
+    later = frame[15:].assign(price=frame.price.str.replace(".", ",")).rename(columns=str.upper)
+    later.iloc[:, ::-1].to_csv(tmp_path / "days/b.csv", sep=";", index=False)
+    words = ["--method", "mcd", "--out", "-"]
+    whole, parts = (as_written(cli("scan", path, *words)) for path in (table, tmp_path / "days"))
+    assert parts.drop(columns="price").equals(whole.drop(columns="price"))
+    out = cli("scan", tmp_path / "days", "--method", "zscore", "--value", "units", "--key", "_file").out
+    assert out.splitlines()[-1].split()[:2] == ["b.csv", "8"]
+
+
+def test_rows_that_where_leaves_out_are_written_without_a_score(cli, table, frame):
+    words = ["--method", "zscore", "--value", "price", "--where", "shop = 'a'", "--out", "-"]
+    out = as_written(cli("scan", table, *words))
+    assert (out.score == "").equals(frame.shop == "b") and out.id[out.outlier == "true"].tolist() == ["0010"]
+
+
+def test_day_numbers_are_not_judged_and_headings_stay(cli, tmp_path):
+    lines = [",Date,x,x", *(f"n,{45000 + day + 900 * (day == 3)},{day % 5},{day % 7}" for day in range(40))]
+    (tmp_path / "in.csv").write_text("\n".join(lines))
+    ran = cli("scan", tmp_path / "in.csv", "--method", "zscore", "--out", "-")
+    assert ran.out.startswith(",Date,x,x,score,outlier\n") and "true" not in ran.out
+
+
+def test_a_workbook_is_written_with_types_and_its_text_stays_text(cli, frame, tmp_path):
+    frame = frame.assign(note="=1+1", day="2026-01-31", card="4111111111111111")
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    words = ["--method", "zscore", "--value", "units", "--out", tmp_path / "out.xlsx"]
+    assert cli("scan", tmp_path / "in.csv", *words).status == 0
+    cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active[23]
+    assert "".join(cell.data_type for cell in cells) == "ssnnsdsnb"
+    assert [cells[at].value for at in (0, 3, 4, 6, 8)] == ["0021", 500, "=1+1", "4111111111111111", True]
+
+
+def test_a_row_of_totals_is_not_judged(cli, table):
+    table.write_text(table.read_text() + "Total,,3300,3450,\n")
+    ran = cli("scan", table, "--method", "zscore", "--value", "units")
+    assert "1 outlier in 60 rows" in ran.out and "0021" in ran.out and "row of totals" in ran.err
+
+
+def test_the_help_names_every_method(cli):
+    assert set(batch.METHODS) <= set(re.findall(r"\w+", cli("scan", "--help").out))
