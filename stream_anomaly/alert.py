@@ -12,7 +12,7 @@ Reason = Literal["recovered", "new_normal", "expired"]
 FIGURES = ("value", "expected", "lower", "upper", "score")
 
 
-class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """The start or the end of an incident. The ids follow from the content, so a repeat has the same."""
 
     id: str

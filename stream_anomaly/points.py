@@ -34,7 +34,7 @@ class Verdicts(NamedTuple):
     lower: Floats
     upper: Floats
     share: Floats  # each column's part of the score; only multivariate detectors fill it
-    view: NDArray[np.uint8]  # which of the detector's `phrases` explains the score
+    phrase: NDArray[np.uint8]  # which of the detector's `phrases` explains the score
 
     @classmethod
     def blank(cls, points: int, columns: int) -> "Verdicts":
@@ -43,7 +43,7 @@ class Verdicts(NamedTuple):
 
     def part(self, points: slice) -> "Verdicts":
         cells = (self.expected[points], self.lower[points], self.upper[points], self.share[points])
-        return Verdicts(self.score[points], *cells, self.view[points])
+        return Verdicts(self.score[points], *cells, self.phrase[points])
 
     def put(self, points: Flags, others: "Verdicts") -> None:
         for mine, theirs in zip(self, others, strict=True):

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -41,6 +41,7 @@ def as_nanoseconds(moment: datetime, zone: str) -> int:
     return (aware - _EPOCH) // timedelta(microseconds=1) * 1000
 
 
+@lru_cache(1024)  # in a storm, many alerts have the same time
 def as_text(time: int) -> str:
     """RFC 3339 in UTC, with a fraction only where there is one."""
     return str(np.datetime64(time, "ns")).rstrip("0").rstrip(".") + "Z"

@@ -116,7 +116,7 @@ class Announcer:
 
     def _words(self, at: Reading) -> str:
         assert at.figures is not None
-        return wording.anomaly(self._monitor.detector.phrases[at.view], at.figures, at.point[0], self._zone)
+        return wording.anomaly(self._monitor.detector.phrases[at.phrase], at.figures, at.point[0], self._zone)
 
     def _facts(self, at: Reading, words: str) -> dict[str, Any]:
         """What a firing alert says of its point."""

@@ -25,7 +25,7 @@ class Reading(NamedTuple):
     moment: Moment
     point: tuple[int, int]  # its own time, and how many earlier points of the series share that
     figures: dict[str, float] | None = None  # value, expected, lower, upper and score
-    view: int = 0
+    phrase: int = 0
     contributions: dict[str, float] | None = None
     row: dict[str, Any] | None = None
 
@@ -68,7 +68,7 @@ class Readings:
             self.moment(judged.known, i),
             (points.time.item(i), judged.tie.item(i)),
             figures,
-            verdicts.view.item(i),
+            verdicts.phrase.item(i),
             shares,
             judged.cells(i),
         )

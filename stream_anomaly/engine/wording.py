@@ -21,13 +21,11 @@ def subject(monitor: MonitorConfig, metric: str, labels: dict[str, str]) -> str:
 
 def anomaly(phrase: str, figures: dict[str, float], time: int, zone: str) -> str:
     departure = figures["value"] - figures["expected"]
-    moment = as_datetime(time, zone)
-    return phrase.format(
-        moved="rose to" if departure >= 0 else "fell to",
-        weekday=_WEEKDAYS[moment.weekday()],
-        clock=f"{moment:%H:%M}",
-        **{name: number(figure, departure) for name, figure in figures.items()},
-    )
+    words = {name: number(figure, departure) for name, figure in figures.items() if name in phrase}
+    if "weekday" in phrase or "clock" in phrase:
+        moment = as_datetime(time, zone)
+        words |= {"weekday": _WEEKDAYS[moment.weekday()], "clock": f"{moment.hour:02}:{moment.minute:02}"}
+    return phrase.format(moved="rose to" if departure >= 0 else "fell to", **words)
 
 
 def no_data(silence: int) -> str:

@@ -68,4 +68,4 @@ class Detector(AnyDetector):
 
     @cached_property
     def _series(self) -> SingleSeries:
-        return SingleSeries(self)
+        return SingleSeries(self.allocate, self.judge, self.limit, self.multivariate)

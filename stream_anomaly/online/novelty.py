@@ -72,7 +72,7 @@ class Novelty(Detector):
 
 @kernel
 def _judge(memories: Records, limit: float, points: Points, out: Verdicts) -> None:
-    scores, expected, lower, upper, _, phrases = out  # Numba takes `out.view` for the method of arrays
+    scores, expected, lower, upper, _, phrases = out
     for run, series in enumerate(points.series):
         own = memories[series]
         forecasts = own.forecasts

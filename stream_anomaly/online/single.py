@@ -1,18 +1,20 @@
 """Runs a detector on one series straight from Python, with no engine."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+import math
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stream_anomaly.durations import MINUTE
+from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.errors import InputError
-from stream_anomaly.online.step import VOTE_SIZE, steps_of
+from stream_anomaly.online.step import VOTE_SIZE, steps_of, vote
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts, any_finite
+from stream_anomaly.zone import as_nanoseconds
 
-if TYPE_CHECKING:
-    from stream_anomaly.online.detector import Detector
+_BAD_TIMES = "there must be one time for each point, and times must not go backwards"
 
 
 class Verdict(NamedTuple):
@@ -27,40 +29,90 @@ class Verdict(NamedTuple):
 
 
 class SingleSeries:
-    def __init__(self, detector: "Detector") -> None:
-        self._detector = detector
+    def __init__(
+        self,
+        allocate: Callable[[int, int], State],
+        judge: Callable[[State, Points, Verdicts], None],
+        limit: float,
+        multivariate: bool,
+    ) -> None:
+        self._allocate, self._judge, self._limit, self._multivariate = allocate, judge, limit, multivariate
         self._state: State = {}
         self._columns = 0
         self._names: list[Any] = []
         self._ballot = np.zeros(VOTE_SIZE, np.int64)
         self._last: int | None = None
 
-    def update(self, values: Any, times: ArrayLike | None) -> Verdict:
-        given, multivariate = self._numbers(values), self._detector.multivariate
+    def update(self, values: Any, times: Any) -> Verdict:
+        has_one_time = times is None or (isinstance(times, datetime) and times == times)  # NaT is a datetime
         if (
-            times is None
-            and getattr(getattr(getattr(values, "index", None), "dtype", None), "kind", "") == "M"
+            has_one_time
+            and isinstance(values, float | int)
+            and not self._multivariate
+            and math.isfinite(values)
         ):
+            return self._update_one(values, 1, times)
+        given = self._numbers(values)
+        if (dimensions := given.ndim - self._multivariate) not in (0, 1):
+            wanted = "a row of columns, or a table" if self._multivariate else "a number, or a flat array"
+            raise InputError(f"this detector takes {wanted}, not an array of shape {given.shape}")
+        if has_one_time and not dimensions and math.isfinite(given.sum()):
+            return self._update_one(given, given.size, times)
+        if times is None and _has_index_of_times(values):
             times = values.index
-        dimensions = given.ndim - multivariate
-        if dimensions not in (0, 1):
-            wanted = "a row of columns, or a table" if multivariate else "a number, or a flat array"
-            raise InputError(f"{self._detector.name} takes {wanted}, not an array of shape {given.shape}")
-        table = np.require(given.reshape(-1, given.shape[-1] if multivariate else 1), requirements=["C", "W"])
-        out = self._judge(table, *self._times(times, len(table)))
+        table = given.reshape(-1, given.shape[-1] if self._multivariate else 1)
+        out = self._update_table(table, *self._times(times, len(table)))
         point: Any = slice(None) if dimensions else 0
-        cell = (point, slice(None) if multivariate else 0)
-        score = out.score[point]
-        shares = out.share[cell] if multivariate else None
-        anomaly = score > self._detector.limit
-        return Verdict(score, anomaly, out.expected[cell], out.lower[cell], out.upper[cell], shares)
+        cell = (point, slice(None) if self._multivariate else 0)
+        score, shares = out.score[point], out.share[cell] if self._multivariate else None
+        return Verdict(
+            score, score > self._limit, out.expected[cell], out.lower[cell], out.upper[cell], shares
+        )
 
     def state(self, columns: int) -> State:
         if not self._state:
-            self._state, self._columns = self._detector.allocate(1, columns), columns
+            self._state, self._columns = self._allocate(1, columns), columns
+            # One point's arrays are used again and again, since making them costs more than judging it.
+            time, local, step = np.zeros((3, 1), np.int64)
+            self._point = _run(time, local, step, np.zeros((1, columns)))
+            self._figures = np.empty((5, columns))
+            score, expected, lower, upper, share = self._figures[:, None]
+            self._out = Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8))
         if columns != self._columns:
             raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
         return self._state
+
+    def _update_one(self, value: Any, columns: int, moment: datetime | None) -> Verdict:
+        state, last, point = self.state(columns), self._last, self._point
+        if moment is None:
+            time = local = 0 if last is None else last + MINUTE
+            step = MINUTE
+        else:
+            time, offset = as_nanoseconds(moment, "UTC"), moment.utcoffset()
+            local = time + int(offset.total_seconds()) * SECOND if offset else time
+            if last is not None and time < last:
+                raise InputError(_BAD_TIMES)
+            step = vote(self._ballot, 0 if last is None else time - last)
+        point.time[0], point.local[0], point.step[0], point.values[0] = time, local, step, value
+        self._last = time
+        self._figures.fill(np.nan)
+        self._judge(state, point, self._out)
+        if self._multivariate:
+            figures = self._figures.copy()
+            return Verdict(figures[0, 0], figures[0, 0] > self._limit, *figures[1:])
+        score, expected, lower, upper, _ = self._figures.ravel().tolist()
+        return Verdict(score, score > self._limit, expected, lower, upper, None)
+
+    def _update_table(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:
+        state, out = self.state(table.shape[1]), Verdicts.blank(*table.shape)
+        if (finite := np.isfinite(table)).all():
+            self._judge(state, _run(time, local, step, np.require(table, requirements=["C", "W"])), out)
+        elif (present := any_finite(table)).any():
+            table = np.ascontiguousarray(np.where(finite, table, np.nan)[present])
+            judged = Verdicts.blank(*table.shape)
+            self._judge(state, _run(time[present], local[present], step[present], table), judged)
+            out.put(present, judged)
+        return out
 
     def _numbers(self, values: Any) -> Floats:
         """Columns that have names are matched by them."""
@@ -72,7 +124,7 @@ class SingleSeries:
                 return np.array([values[name] for name in self._names], np.float64).T
             return np.asarray(values, np.float64)
         except (TypeError, ValueError) as error:
-            raise InputError(f"{self._detector.name} can't take these values: {error}") from None
+            raise InputError(f"this detector can't take these values: {error}") from None
 
     def _times(self, times: ArrayLike | None, count: int) -> tuple[Ints, Ints, Ints]:
         """Each point's time, local time and step."""
@@ -84,38 +136,25 @@ class SingleSeries:
             time, local = _stamps(times)
             gaps = np.diff(time, prepend=time[:1] if self._last is None else self._last)
             if len(time) != count or (gaps < 0).any():
-                raise InputError("there must be one time for each point, and times must not go backwards")
+                raise InputError(_BAD_TIMES)
             step = steps_of(self._ballot, gaps)
         self._last = int(time[-1]) if count else self._last
         return time, local, step
 
-    def _judge(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:
-        count, columns = table.shape
-        state = self.state(columns)
-        out = Verdicts.blank(count, columns)
-        if (finite := np.isfinite(table)).all():
-            run = Points(np.zeros(1, np.int64), np.array([0, count]), time, local, step, table)
-            self._detector.judge(state, run, out)
-        elif (present := any_finite(table)).any():
-            table = np.where(finite, table, np.nan)[present]
-            run = Points(
-                np.zeros(1, np.int64),
-                np.array([0, len(table)]),
-                time[present],
-                local[present],
-                step[present],
-                table,
-            )
-            judged = Verdicts.blank(*table.shape)
-            self._detector.judge(state, run, judged)
-            out.put(present, judged)
-        return out
+
+def _run(time: Ints, local: Ints, step: Ints, values: Floats) -> Points:
+    return Points(np.zeros(1, np.int64), np.array([0, len(time)]), time, local, step, values)
+
+
+def _has_index_of_times(values: Any) -> bool:
+    index = getattr(values, "index", None)
+    return hasattr(index, "dtype") and values.index.dtype.kind == "M"
 
 
 def _stamps(times: Any) -> tuple[Ints, Ints]:
     import pandas as pd
 
-    if pd.api.types.is_numeric_dtype(pd.Index(np.atleast_1d(times)[:1])):
+    if pd.api.types.is_numeric_dtype(pd.Index(np.atleast_1d(times[:1] if np.ndim(times) else times))):
         raise InputError("times must be dates and times, not numbers; pandas.to_datetime makes those")
     index = pd.DatetimeIndex(times if np.ndim(times) else [times]).as_unit("ns")
     if index.hasnans:

@@ -115,7 +115,7 @@ def _describe_columns(latest: Floats, usual: Floats, out: Verdicts) -> None:
     distances = np.minimum(np.abs(latest - median) / scale, _HIGHEST) ** 2 + 1 / _HIGHEST
     totals = np.fmax(distances, 0).sum(axis=1)
     out.share[:] = distances / np.where(totals, totals, 1)[:, None]
-    out.view[:] = np.where(totals, _IN_A_ROW, _NO_NUMBER)
+    out.phrase[:] = np.where(totals, _IN_A_ROW, _NO_NUMBER)
 
 
 @kernel
