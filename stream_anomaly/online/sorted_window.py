@@ -35,6 +35,21 @@ def replace(ordered: Floats, size: int, hole: int, value: float) -> None:
 
 
 @inline
+def slide(recent: Floats, ordered: Floats, count: int, value: float) -> None:
+    """Adds to a short window that has been given `count` values. It visits all, and so needs no branches."""
+    last = len(ordered) - 1
+    for i in range(last + 1 if count == 0 else 0):
+        recent[i] = ordered[i] = np.inf
+    oldest = _at(count) % _at(last + 1)
+    leaving, before, recent[oldest] = recent[oldest], -np.inf, value
+    for i in range(last):
+        here, after = ordered[i], ordered[i + 1]
+        staying = here if here < leaving else after
+        ordered[i], before = max(before, min(staying, value)), staying
+    ordered[last] = max(before, value)
+
+
+@inline
 def median(ordered: Floats, size: int) -> float:
     return float(0.5 * ordered[_at((size - 1) >> 1)] + 0.5 * ordered[_at(size >> 1)])
 

@@ -9,7 +9,7 @@ import numpy as np
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.records import Record, layout
 from stream_anomaly.online.auto.seasons import LONG, SHORT, turn, usual
-from stream_anomaly.online.sorted_window import median, rank, replace
+from stream_anomaly.online.sorted_window import median, slide
 
 WINDOW = 15
 TRUSTED_CYCLES = 3  # the fewest whose median ignores an incident
@@ -178,17 +178,9 @@ def settle(forecasts: Record, memory: float, first: bool) -> float:
         if not np.isnan(rival.near):
             rival.home = rival.far - rival.shape if first else rival.home
             rival.offset, rival.mean_shape = rival.latest - rival.latest_shape, rival.latest_shape
-            for i in range(WINDOW):
+            for i in range(min(rival.points, WINDOW)):
                 rival.recent[i] = rival.ordered[i] = rival.offset
     return float(forecasts.rivals[FLAT].latest)
-
-
-@inline
-def slide(recent: Record, ordered: Record, count: int, value: float) -> None:
-    """Adds to a window that has been given `count` values so far."""
-    size, oldest = min(count, len(recent)), count % len(recent)
-    replace(ordered, size, rank(ordered, size, recent[oldest]) if count >= len(recent) else size, value)
-    recent[oldest] = value
 
 
 @inline

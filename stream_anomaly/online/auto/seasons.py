@@ -94,9 +94,8 @@ def _enter(seasons: Record, slot: int, closes: bool) -> None:
     for passed in range(max(seasons.last + 1, slot - _SLOTS + 1), slot + 1):
         for field in range(3):
             seasons.ring[(passed - seasons.first) % _SLOTS, field] = np.nan
-    moves = (
-        1 if slot == seasons.slot + 1 and slot > seasons.first else 3
-    )  # the next slot was looked up already
+    # The next slot was looked up already.
+    moves = 1 if slot == seasons.slot + 1 and slot > seasons.first else 3
     seasons.slot, seasons.last, seasons.filled = slot, max(seasons.last, slot), 0
     for ahead in range(2 - moves, 2):
         for season in range(2):
@@ -107,11 +106,7 @@ def _enter(seasons: Record, slot: int, closes: bool) -> None:
     # A slot's mean says little about a point on a corner of the curve, such as the edge of a nightly job.
     corner = 0.0
     for season in range(2):
-        before, now, after = (
-            seasons.usual[season, _BEFORE],
-            seasons.usual[season, _NOW],
-            seasons.usual[season, _AFTER],
-        )
+        before, now, after = seasons.usual[season]
         bend = abs(before - 2 * now + after) + _SLOPE * abs(after - before)
         if bend > corner and seasons.slots_a_day >= 24:
             corner = bend
@@ -160,17 +155,18 @@ def _routine(seasons: Record, field: int) -> float:
 def _gather(seasons: Record, slot: int, lag: int, cycles: int, field: int, reach: int) -> int:
     """Sorts into `found` each earlier cycle's largest figure within `reach` of the slot. Returns how many."""
     found, count = seasons.found, 0
-    for cycle in range(1, cycles + 1):
-        figure = -np.inf
-        for near in range(slot - cycle * lag - reach, slot - cycle * lag + reach + 1):
-            if max(seasons.first, seasons.last - _SLOTS + 1) <= near <= seasons.last:
-                held = seasons.ring[(near - seasons.first) % _SLOTS, field]
+    oldest, newest = max(seasons.first, seasons.last - _SLOTS + 1) - slot, seasons.last - slot
+    now = (slot - seasons.first) % _SLOTS
+    for cycle in range(cycles):
+        figure, back = -np.inf, -(cycle + 1) * lag
+        for beside in range(3):
+            near = back + (beside - 1) * reach
+            if oldest <= near <= newest:
+                held = seasons.ring[np.uint64(now + near + _SLOTS * (now + near < 0)), field]
                 figure = held if held > figure else figure
-        if figure > -np.inf:
-            at = count
-            while at and found[at - 1] > figure:
-                found[at] = found[at - 1]
-                at -= 1
-            found[at] = figure
-            count += 1
+        count += figure > -np.inf
+        figure = figure if figure > -np.inf else np.inf
+        for place in range(cycle):  # without branches, which noise would defeat
+            found[place], figure = min(found[place], figure), max(found[place], figure)
+        found[cycle] = figure
     return count

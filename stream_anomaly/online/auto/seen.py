@@ -4,10 +4,10 @@ import numpy as np
 
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.records import Record, layout
+from stream_anomaly.online.sorted_window import rank
 
 _INTERVALS = 24
 _GENERATION = 16_384  # points; a value is remembered for one to two generations
-
 
 # The shape of `leeway`.
 _NEAR, _REACH, _AGEING, _WITHIN = 0.02, 0.8, 0.8, 3.0
@@ -20,10 +20,10 @@ SEEN = layout(points=int, covers=(_COVER, 2))  # both learn, and they are emptie
 @kernel
 def distance(seen: Record, value: float) -> float:
     """To the nearest value seen."""
-    cover, nearest = _older(seen), np.inf
-    for i in range(cover.count):
-        nearest = min(nearest, max(cover.low[i] - value, value - cover.high[i], 0.0))
-    return nearest
+    cover = _older(seen)
+    at = rank(cover.high, cover.count, value)
+    above = max(cover.low[at] - value, 0.0) if at < cover.count else np.inf
+    return float(min(value - cover.high[at - 1], above) if at else above)
 
 
 @kernel
@@ -72,9 +72,7 @@ def _older(seen: Record) -> Record:
 def _cover(cover: Record, value: float) -> None:
     cover.points += 1
     cover.mean += (value - cover.mean) / cover.points
-    low, high, at = cover.low, cover.high, 0
-    while at < cover.count and high[at] < value:
-        at += 1
+    low, high, at = cover.low, cover.high, rank(cover.high, cover.count, value)
     if at < cover.count and low[at] <= value:
         return
     for i in range(cover.count, at, -1):

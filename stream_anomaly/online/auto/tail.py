@@ -3,8 +3,8 @@
 import numpy as np
 
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.forecasts import slide
 from stream_anomaly.online.auto.records import Record, layout
+from stream_anomaly.online.sorted_window import slide
 
 _BLOCKS = 192
 _HIGHEST = 1e6
