@@ -9,11 +9,11 @@ from stream_anomaly.config import AlertRules
 from stream_anomaly.engine.arrivals import grown
 from stream_anomaly.engine.judged import Judged
 from stream_anomaly.jit import kernel
+from stream_anomaly.online.scale import CALM
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
 WARNING, CRITICAL, ESCALATED, RECOVERED, NEW_NORMAL = 1, 2, 3, 4, 5
 
-_CALM = 0.7  # of the threshold: a value that hovers at the threshold doesn't end its incident
 _CRITICAL = 2  # times the threshold
 _LASTING = 8  # anomalous points, before a level can count as the new normal
 _SERIES = np.dtype(
@@ -42,7 +42,7 @@ class Incidents:
 
     def wanted(self, judged: Judged) -> Flags:
         """The points that are anything but calm, less those of a direction or size that isn't wanted."""
-        rules, wanted = self._rules, judged.strength > _CALM
+        rules, wanted = self._rules, judged.strength > CALM
         sign = {"both": 0, "up": 1, "down": -1}[rules.direction]
         least = (float(rules.min_deviation), float(rules.min_relative_deviation))
         _drop_unwanted(wanted, judged.points.values, judged.verdicts, sign, least)

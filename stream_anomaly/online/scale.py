@@ -2,6 +2,7 @@
 
 from stream_anomaly.jit import inline
 
+CALM = 0.7  # of the threshold: a value that hovers at the threshold doesn't end its incident
 _ROUNDING = 1e-12  # a spread this small beside the level is arithmetic, not data
 _FLAT_SHARE = 0.01
 _SMALLEST = 1e-9

@@ -307,3 +307,30 @@ def test_a_flag_that_flips_fires_each_time_but_a_stray_one_does_not(usual, odd):
     values[[300, *range(500, 550), *range(1200, 1210)]] = odd
     alerts = sa.detect(series(values), detector="auto").alerts
     assert [time.hour * 60 + time.minute for time in alerts.time] == [502, 554, 1203, 1214]
+
+
+def leaping(kind, random):
+    """Neither keeps to a clock."""
+    lengths = random.integers(300, 700, 150)
+    if kind == "a worker":
+        level = np.resize([0, 50], len(lengths)).repeat(lengths)
+    else:
+        level = np.concatenate([np.linspace(0, 600, length) for length in lengths])
+    return random.normal(200 + level[: len(MONTH)], 3)
+
+
+@pytest.mark.parametrize("kind", ["a sawtooth", "a worker"])
+def test_leaps_within_the_usual_range_become_a_habit_but_not_those_beyond_it(kind):
+    values = leaping(kind, np.random.default_rng(0))
+    values[35_000:35_005], values[40_000:40_020] = 2 * values.max(), 0
+    assert [position for position in fired(values) if position > 7 * DAY] == [
+        35_000,
+        pytest.approx(40_001, abs=1),
+    ]
+
+
+def test_the_same_dip_within_a_seasons_range_fires_every_time():
+    values, starts = traffic(14), [day * DAY + 600 + 47 * day for day in range(7, 14)]
+    for start in starts:
+        values[start : start + 20] *= 0.5
+    assert fired(values) == starts

@@ -12,6 +12,7 @@ from stream_anomaly.online.auto.noise import NOISE, gauge, get_used, listen
 from stream_anomaly.online.auto.outage import OUTAGE, chance_score, closes, count, latch
 from stream_anomaly.online.auto.pace import PACE, tick
 from stream_anomaly.online.auto.records import Record, Records, blank, bounded, layout, records
+from stream_anomaly.online.auto.roaming import ROAMING, pardon, roam
 from stream_anomaly.online.auto.seasons import LONG, SEASONS, note, quietest, usual
 from stream_anomaly.online.auto.views import (
     DOWN,
@@ -27,10 +28,11 @@ from stream_anomaly.online.auto.views import (
     score_views,
 )
 from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.scale import CALM
 from stream_anomaly.points import Points, State, Verdicts
 
 _WARM_UP = 60
-_CALM, _CALM_POINTS = 0.7, 5  # an incident ends as it does in the engine by default
+_CALM_POINTS = 5  # end an incident here whatever the rules for alerts say, so those change no score
 _HUSH = 45  # points after an incident in which its aftermath is no news
 _FATIGUE_POINTS = 1000.0
 _LONGEST_CLOSURE = 3 * DAY
@@ -44,6 +46,7 @@ _MEMORY = layout(
     pace=PACE,
     noise=NOISE,
     outage=OUTAGE,
+    roaming=ROAMING,
     forecasts=FORECASTS,
     news=NEWS,
     views=VIEWS,
@@ -136,7 +139,7 @@ def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, i
         for view, other in enumerate(own.news.scores):
             if other > score:
                 score, strangest = other, _NEW_VALUE + view
-    score = min(max(score, zeros), _HIGHEST_SCORE)
+    score = min(max(pardon(own.roaming, value, score, limit), zeros), _HIGHEST_SCORE)
     if latch(own.outage, value, time, score, limit, least):
         return own.outage.score, _OUT
     return score, JUMP if views.scores[JUMP] > limit else strangest  # the plainest reason that holds
@@ -148,10 +151,10 @@ def _explain(
 ) -> tuple[int, float, float, float]:
     """The phrase, the expected value, and a band that the value leaves just when it is anomalous."""
     forecasts, edges, excess = own.forecasts, own.views.jump_edges, score / limit
-    expected = forecasts.near
+    expected = forecasts.near if own.pace.step else forecasts.far  # the last few events are no level
     if view == _OUT:
         expected = expected if expected > 0 else own.outage.expected
-    elif excess > _CALM and view not in (JUMP, RUN, UNREST):
+    elif excess > CALM and view not in (JUMP, RUN, UNREST):
         expected = (
             forecasts.far
             if (value < forecasts.far) == (forecasts.departure < 0)
@@ -178,7 +181,7 @@ def _wants_news(own: Record) -> bool:
 
 @inline
 def _track(own: Record, excess: float) -> None:
-    own.calm = 0 if excess > (_CALM if own.incident else 1) else own.calm + 1
+    own.calm = 0 if excess > (CALM if own.incident else 1) else own.calm + 1
     own.incidents += (excess > 1 and not own.incident) - own.incidents / _FATIGUE_POINTS
     if own.calm >= _CALM_POINTS:
         own.incident = 0
@@ -197,8 +200,9 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
     if outage.length:
         return
     incident = own.incident if own.incident <= pace.patience else 0
-    wild = incident > 0 and max(scores[JUMP], scores[RUN]) > _CALM * limit
+    wild = incident > 0 and max(scores[JUMP], scores[RUN]) > CALM * limit
     glance(forecasts, value)
+    roam(own.roaming, value, forecasts, pace.memory)
     if not wild and not (own.views.habitual and not forecasts.homesick):
         follow(forecasts, value, pace.memory, own.noise.floor, not incident)
     closed = value == 0 and forecasts.best_far != FLAT and forecasts.rivals[forecasts.best_far].shape == 0
@@ -207,7 +211,7 @@ def _learn(own: Record, value: float, time: int, limit: float) -> None:
     if own.incident and own.incident % pace.patience == 0:
         before = forecasts.near
         own.views.lagging = settle(forecasts, pace.memory, own.incident == pace.patience)
-        get_used(own.noise, before, own.views.lagging, scores[UNREST] > _CALM * limit)
+        get_used(own.noise, before, own.views.lagging, scores[UNREST] > CALM * limit)
     if not incident:
         count(outage, value, pace)
     if incident <= ONSET and learn_views(own.views, pace, forecasts, incident, bool(outage.negative)):
