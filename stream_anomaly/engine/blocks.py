@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.arrivals import Arrivals
-from stream_anomaly.engine.judged import Judged, kept_cells
+from stream_anomaly.engine.judged import Judged, kept_rows
 from stream_anomaly.online import Detector
 from stream_anomaly.points import Floats, Ints, Points, Saved, State, Verdicts
 from stream_anomaly.zone import to_local
@@ -45,7 +45,7 @@ class Blocks:
                 figures *= stretch
         strength = out.score / self._detector.limit
         return Judged(
-            points, tie, out, strength, points, lambda i: kept_cells(rows, self._kept, int(points.row[i]))
+            points, tie, out, strength, points, lambda at: kept_rows(rows, self._kept, points.row[at])
         )
 
     def flush(self, series: Ints) -> Judged | None:

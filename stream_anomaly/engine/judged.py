@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.engine.arrivals import Arrivals
@@ -20,11 +19,7 @@ class Judged(NamedTuple):
     verdicts: Verdicts
     strength: Floats  # the score in units of the threshold: above 1 is anomalous
     known: Arrivals  # for each point, the one whose arrival brought its verdict
-    cells: Callable[[int], Cells | None]  # a point's kept columns
-
-
-def kept_cells(rows: pa.RecordBatch | None, names: tuple[str, ...], row: int) -> Cells | None:
-    return kept_rows(rows, names, np.array([row]))[0]
+    cells: Callable[[Ints], list[Cells | None]]  # these points' kept columns
 
 
 def kept_rows(rows: pa.RecordBatch | None, names: tuple[str, ...], which: Ints) -> list[Cells | None]:

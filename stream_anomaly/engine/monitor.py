@@ -6,6 +6,7 @@ from itertools import repeat
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.alert import Reason
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.absence import Absence
 from stream_anomaly.engine.aggregates import Aggregate
@@ -14,7 +15,7 @@ from stream_anomaly.engine.arrivals import PARTIAL, Arrivals
 from stream_anomaly.engine.blocks import Blocks
 from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.grid import Grid
-from stream_anomaly.engine.incidents import CRITICAL, ESCALATED, NEW_NORMAL, WARNING, Incidents
+from stream_anomaly.engine.incidents import CRITICAL, ESCALATED, NEW_NORMAL, WARNING, Events, Incidents
 from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.quiet import Quiet
@@ -195,18 +196,21 @@ class Monitor:
         may_fire = anomaly.copy()
         for i in np.flatnonzero(anomaly).tolist() if self._quiet.muters else ():
             may_fire[i] = not self._quiet.muted(int(points.series[i]), self._readings.moment(judged.known, i))
-        events = self.incidents.track(judged, wanted, may_fire)
-        for i in np.flatnonzero(events.kind).tolist():
-            reading, kind = self._readings.of(judged, i), events.kind.item(i)
+        self._announce(judged, self.incidents.track(judged, wanted, may_fire))
+        yield Scored(points, verdicts, anomaly)
+
+    def _announce(self, judged: Judged, events: Events) -> None:
+        if not len(at := np.flatnonzero(events.kind)):
+            return
+        readings = self._readings.of(judged, at)
+        for reading, kind, started in zip(readings, *(own[at].tolist() for own in events), strict=True):
             if kind in (WARNING, CRITICAL):
-                self.announcer.fire(reading, events.started.item(i), kind == CRITICAL)
+                self.announcer.fire(reading, started, kind == CRITICAL)
             elif kind == ESCALATED:
                 self.announcer.escalate(reading)
             else:
-                self.announcer.resolve(
-                    reading, "anomaly", "new_normal" if kind == NEW_NORMAL else "recovered"
-                )
-        yield Scored(points, verdicts, anomaly)
+                reason: Reason = "new_normal" if kind == NEW_NORMAL else "recovered"
+                self.announcer.resolve(reading, "anomaly", reason)
 
     def _flush(self, series: Ints) -> None:
         self._publish(list(self._alert(self.judge.flush(series))))

@@ -1,5 +1,6 @@
 """Picks out of the columns what one alert needs."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from stream_anomaly.engine.incidents import strangest_column
 from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.lag import Lag
 from stream_anomaly.engine.series import Series
+from stream_anomaly.points import Ints
 
 Moment = tuple[int, int]
 """When something became known: a time, then the row of the batch that brought it. The clock's is row -1."""
@@ -35,8 +37,8 @@ class Readings:
         self._monitor, self._series, self._lag = monitor, series, lag
 
     def moment(self, points: Arrivals, i: int) -> Moment:
-        time = int(points.time[i])
-        return self.moment_after(time) if self._lag.waits else (time, int(points.row[i]))
+        time = points.time.item(i)
+        return self.moment_after(time) if self._lag.waits else (time, points.row.item(i))
 
     def moment_after(self, time: int) -> Moment:
         """When the clock shows that nothing more will come for this time."""
@@ -47,28 +49,31 @@ class Readings:
             series, self._series.labels(series), self._series.metric(series), time, moment, (time, 0)
         )
 
-    def of(self, judged: Judged, i: int) -> Reading:
-        points, verdicts = judged.points, judged.verdicts
-        series, column, shares = int(points.series[i]), 0, None
-        if self._monitor.detector.multivariate:
-            column = strangest_column(verdicts.share, i)
-            shares = dict(zip(self._series.metrics, np.nan_to_num(verdicts.share[i]).tolist(), strict=True))
-        figures = {
-            "value": points.values.item(i, column),
-            "expected": verdicts.expected.item(i, column),
-            "lower": verdicts.lower.item(i, column),
-            "upper": verdicts.upper.item(i, column),
-            "score": verdicts.score.item(i),
-        }
-        return Reading(
-            series,
-            self._series.labels(series),
-            self._series.metric(series, column),
-            judged.known.time.item(i),
-            self.moment(judged.known, i),
-            (points.time.item(i), judged.tie.item(i)),
-            figures,
-            verdicts.phrase.item(i),
-            shares,
-            judged.cells(i),
-        )
+    def of(self, judged: Judged, at: Ints) -> Iterator[Reading]:
+        points, verdicts, multivariate = judged.points, judged.verdicts, self._monitor.detector.multivariate
+        for i, cells in zip(at.tolist(), judged.cells(at), strict=True):
+            series, column, shares = points.series.item(i), 0, None
+            if multivariate:
+                column = strangest_column(verdicts.share, i)
+                shares = dict(
+                    zip(self._series.metrics, np.nan_to_num(verdicts.share[i]).tolist(), strict=True)
+                )
+            figures = {
+                "value": points.values.item(i, column),
+                "expected": verdicts.expected.item(i, column),
+                "lower": verdicts.lower.item(i, column),
+                "upper": verdicts.upper.item(i, column),
+                "score": verdicts.score.item(i),
+            }
+            yield Reading(
+                series,
+                self._series.labels(series),
+                self._series.metric(series, column),
+                judged.known.time.item(i),
+                self.moment(judged.known, i),
+                (points.time.item(i), judged.tie.item(i)),
+                figures,
+                verdicts.phrase.item(i),
+                shares,
+                cells,
+            )

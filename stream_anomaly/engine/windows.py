@@ -126,11 +126,12 @@ def _together(found: list[_Snap | None]) -> Judged | None:
     if not (parts := [part for part in found if part]):
         return None
     points, tie, verdicts, strength, known, cells = zip(*parts, strict=True)
+    kept = list(chain.from_iterable(cells))
     return Judged(
         joined(points),
         np.concatenate(tie),
         Verdicts(*map(np.concatenate, zip(*verdicts, strict=True))),
         np.concatenate(strength),
         joined(known),
-        list(chain.from_iterable(cells)).__getitem__,
+        lambda which: [kept[i] for i in which],
     )
