@@ -97,7 +97,7 @@ def main(rows: int) -> None:
             start = time.process_time()
             with open_files(paths, config.request()) as source:
                 replayed = replay(source, config)
-        rate = replayed.rows / (time.process_time() - start)
+        rate = sum(own.points for own in replayed.engine.summaries()) / (time.process_time() - start)
         print(
             f"      replay in one process: {rate:,.0f} rows per CPU-second, {len(replayed.alerts)} alerts",
             flush=True,

@@ -15,14 +15,13 @@ from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.scores import heading
 from stream_anomaly.errors import InputError
 from stream_anomaly.frames import Result, replay_to_frames
-from stream_anomaly.online import AnyDetector
 from stream_anomaly.points import Flags, Floats, Ints
 from stream_anomaly.runners.files import open_files
+from stream_anomaly.runners.trials import Figures, Trial
 
 JOIN_GAP = 10  # labelled runs at most this many points apart are one incident
 SLACK = 5  # an alert this many points before or after an incident still finds it
 _MOST_WARM_UP = 0.15  # of a series
-_SWEEP = (0.5, 0.7, 1.0, 1.4, 2.0)
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,7 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
-    def figures(self) -> dict[str, float | None]:
-        """None where there is nothing to divide by."""
+    def figures(self) -> Figures:
         hits = self.true_positives
         return {
             "incidents": self.incidents,
@@ -63,36 +61,19 @@ class Tally:
         }
 
 
-def setting_of(detector: AnyDetector) -> dict[str, float]:
-    """Its threshold or sensitivity, by name. A snapshot has none of its own."""
-    return {name: value for name, value in detector if name in detector.knobs and isinstance(value, float)}
-
-
-def sweep(detector: AnyDetector) -> list[AnyDetector]:
-    """The detector at several settings, its own among them."""
-    updates = [{name: value * factor} for name, value in setting_of(detector).items() for factor in _SWEEP]
-    return [detector.model_copy(update=update) for update in updates] or [detector]
-
-
 def evaluate(
-    files: Sequence[Path | str],
-    config: Config,
-    label: str,
-    detectors: Sequence[AnyDetector],
-    warm_up: int = 0,
-) -> Iterator[tuple[Tally, list[str]]]:
-    """Each detector's tally and notes. A series' first `warm_up` points don't count, up to 15% of it."""
-    (monitor,) = config.monitors
-    request = config.request()
+    files: Sequence[Path | str], configs: Sequence[Config], label: str, warm_up: int = 0
+) -> Iterator[Trial]:
+    """The configs differ in their detector. A series' first `warm_up` points don't count, up to 15% of it."""
+    if len(configs[0].monitors) > 1:
+        raise InputError("labels are those of one monitor, and the config has several")
+    request = configs[0].request()
     with open_files(files, replace(request, values=(*request.values, label))) as source:
-        labels = _read_labels(source.batches(sort=True), config, label)
-        for detector in detectors:
-            own = monitor.model_copy(update={"detector": detector})
-            result = replay_to_frames(source, config.model_copy(update={"monitors": (own,)}))
-            yield (
-                sum((_tally(*series, warm_up) for series in _line_up(result, labels, config)), Tally()),
-                result.notes,
-            )
+        labels = _read_labels(source.batches(sort=True), configs[0], label)
+        for config in configs:
+            result = replay_to_frames(source, config)
+            tally = sum((_tally(*series, warm_up) for series in _line_up(result, labels, config)), Tally())
+            yield Trial(config.monitors[0], tally.figures(), result.notes)
 
 
 def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) -> pd.Series:

@@ -1,8 +1,9 @@
 """`stream-anomaly evaluate`"""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,10 +11,13 @@ from stream_anomaly.cli import options
 from stream_anomaly.cli.terminal import note, print_table
 from stream_anomaly.durations import SECOND, format_duration
 
-Figures = dict[str, float | None]
+if TYPE_CHECKING:
+    from stream_anomaly.runners.trials import Figures, Trial
 
 _CAPTIONS = {
     "incidents": "incidents",
+    "critical": "critical",
+    "incidents_per_week": "incidents a week",
     "found": "found",
     "false_alerts": "false alerts",
     "false_alerts_per_day": "false alerts per day and series",
@@ -41,12 +45,13 @@ _IN_SWEEP = (
 
 def evaluate(
     files: Annotated[
-        list[Path], typer.Argument(help="Labelled files; without --key, each is a series of its own.")
+        list[Path],
+        typer.Argument(help="History. With --label and no --key, each file is a series of its own."),
     ],
     label: Annotated[
-        str,
+        str | None,
         typer.Option(metavar="COL", help="1 or true for an anomaly, 0 or false for none, empty if unknown."),
-    ],
+    ] = None,
     detector: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A detector to measure. Default: auto.")
     ] = None,
@@ -63,6 +68,7 @@ def evaluate(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
+    config: options.ConfigFile = None,
     warm_up: Annotated[
         int,
         typer.Option(min=0, metavar="POINTS", help="Don't count each series' first points, up to 15% of it."),
@@ -70,59 +76,77 @@ def evaluate(
     sweep: Annotated[bool, typer.Option(help="Try other thresholds too.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of tables.")] = False,
 ) -> None:
-    """Measure detectors on labelled files, side by side and over a range of thresholds."""
-    from stream_anomaly import evaluate as measure
-    from stream_anomaly.online import DEFAULT, make_detectors
+    """Compare detectors and sensitivities on history: against labels, or by how often they fire."""
+    from stream_anomaly.online import make_detectors
+    from stream_anomaly.runners import trials
 
-    chosen = make_detectors(detector or [DEFAULT.name], options.parameters(parameters))
-    config = options.configure(
-        None,
+    given = options.parameters(parameters)
+    settings = options.configure(
+        config,
         derive,
         time=time,
         value=value,
-        key=key or (["_file"] if len(files) > 1 and not every else None),
+        key=key or (["_file"] if label and len(files) > 1 and not (every or config) else None),
         every=every,
         agg=agg,
         where=where,
+        detector=None if detector else given,
         timezone=timezone,
         time_format=time_format,
         decimal=decimal,
         sheet=sheet,
         encoding=encoding,
     )
-    tried = [other for own in chosen for other in (measure.sweep(own) if sweep else [own])]
-    results = []
-    notes: dict[str, None] = {}
-    for own, (tally, own_notes) in zip(
-        tried, measure.evaluate(files, config, label, tried, warm_up), strict=True
-    ):
-        results.append((own, measure.setting_of(own), tally.figures()))
-        notes |= dict.fromkeys(own_notes)
+    others = ([own] * len(settings.monitors) for own in make_detectors(detector, given)) if detector else ()
+    chosen = [trials.with_detectors(settings, own) for own in others] or [settings]
+    tried = [other for own in chosen for other in (trials.sweep(own) if sweep else [own])]
+    if label:
+        from stream_anomaly.evaluate import evaluate
 
-    if as_json:
-        for own, setting, figures in results:
-            print(json.dumps({"detector": own.name, **setting, **figures}))
+        results = list(evaluate(files, tried, label, warm_up))
     else:
-        columns = [figures for own, _, figures in results if own in chosen]
-        rows = [
-            (caption, *(_show(name, figures) for figures in columns)) for name, caption in _CAPTIONS.items()
-        ]
-        print_table(("", *(own.name for own in chosen)), rows, numbers=True)
-    if sweep and not as_json:
-        print()
-        rows = [
-            (
-                " ".join([own.name, *(f"{name}={value:.3g}" for name, value in setting.items())]),
-                *(_show(name, figures) for name in _IN_SWEEP),
+        results = sorted(trials.count_incidents(files, tried), key=lambda trial: trial.monitor.name)
+
+    several = len(settings.monitors) > 1
+    if as_json:
+        for monitor, figures, _ in results:
+            names = {"monitor": monitor.name} if several else {}
+            print(
+                json.dumps(
+                    names
+                    | {"detector": monitor.detector.name}
+                    | trials.setting_of(monitor.detector)
+                    | figures
+                )
             )
-            for own, setting, figures in results
-        ]
-        print_table(("--set", *(_CAPTIONS[name] for name in _IN_SWEEP)), rows, numbers=True)
-    for line in notes:
+    elif label:
+        _print_side_by_side([own for own, used in zip(results, tried, strict=True) if used in chosen])
+        if sweep:
+            print()
+            _print_sweep(results, _IN_SWEEP, several)
+    else:
+        _print_sweep(results, list(results[0].figures), several)
+    for line in dict.fromkeys(line for trial in results for line in trial.notes):
         note(line)
 
 
-def _show(name: str, figures: Figures) -> str:
+def _print_side_by_side(trials: Sequence["Trial"]) -> None:
+    rows = [(_CAPTIONS[name], *(_show(name, own.figures) for own in trials)) for name in trials[0].figures]
+    print_table(("", *(own.monitor.detector.name for own in trials)), rows, numbers=True)
+
+
+def _print_sweep(trials: Sequence["Trial"], names: Sequence[str], with_monitor: bool) -> None:
+    from stream_anomaly.runners.trials import setting_of
+
+    rows = []
+    for monitor, figures, _ in trials:
+        setting = [f"{name}={value:.3g}" for name, value in setting_of(monitor.detector).items()]
+        words = [*[f"{monitor.name}:"] * with_monitor, monitor.detector.name, *setting]
+        rows.append((" ".join(words), *(_show(name, figures) for name in names)))
+    print_table(("--set", *(_CAPTIONS[name] for name in names)), rows, numbers=True)
+
+
+def _show(name: str, figures: "Figures") -> str:
     if (figure := figures[name]) is None:
         return "-"
     if name == "mean_delay_seconds":

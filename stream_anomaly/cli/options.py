@@ -47,6 +47,7 @@ Sheet = Annotated[str | None, _flag("--sheet", "NAME", "The sheet of a workbook 
 Encoding = Annotated[
     str | None, _flag("--encoding", "NAME", "Of a text file, such as cp1252 or utf-16. Default: utf-8.")
 ]
+ConfigFile = Annotated[Path | None, _flag("--config", "YAML", "A config; flags override it.")]
 Report = Annotated[
     Path | None, _flag("--report", "PATH.html", "Write a page with the incidents and a chart of each series.")
 ]

@@ -45,7 +45,7 @@ def replay(
     decimal: options.Decimal = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
-    config: Annotated[Path | None, typer.Option(metavar="YAML", help="A config; flags override it.")] = None,
+    config: options.ConfigFile = None,
     alerts: Annotated[
         Path | None, typer.Option(metavar="PATH|-", help="Write the alerts as JSON Lines.")
     ] = None,
@@ -65,6 +65,7 @@ def replay(
     from stream_anomaly.engine.scores import score_schema
     from stream_anomaly.runners import replay as runner
     from stream_anomaly.runners.files import open_files
+    from stream_anomaly.zone import as_text
 
     settings = options.configure(
         config,
@@ -122,6 +123,8 @@ def replay(
         summary.print_incidents(replayed, report)
     else:
         note(summary.outcome(replayed))
+    if state and replayed.clock is not None:
+        note(f"Saved what was learnt until {as_text(replayed.clock)} in {state}; `run` goes on from there.")
     for line in replayed.notes:
         note(line)
     if undelivered:

@@ -72,12 +72,18 @@ def _print_table(replayed: Replayed, incidents: list[Incident]) -> None:
     }
     starts = [as_datetime(incident.started, zone) for incident in incidents]
     pattern = "%Y-%m-%d %H:%M" + ":%S" * any(start.second for start in starts)
-    narrow = sys.stdout.isatty() and shutil.get_terminal_size().columns < _NARROW
-    rows: list[Sequence[Cell]] = []
-    for incident, start in zip(incidents, starts, strict=True):
-        facts = start.strftime(pattern), incident.lasted, incident.alert.severity
-        stacked = facts[0], f"{facts[2]} {facts[1]}"
-        around = [sparks[incident.alert.id]] if sparks else []
-        rows.append((*([stacked] if narrow else facts), *around, incident.words))
-    headings = [f"started ({zone})", *["lasted", "severity"] * (not narrow)]
-    print_table((*headings, *["around the start"] * bool(sparks), "what happened"), rows)
+    columns: dict[str, Sequence[Cell]] = {
+        f"started ({zone})": [start.strftime(pattern) for start in starts],
+        "lasted": [incident.lasted for incident in incidents],
+        "severity": [incident.alert.severity for incident in incidents],
+        "around the start": [sparks.get(incident.alert.id, "") for incident in incidents],
+        "what happened": [incident.words for incident in incidents],
+    }
+    if sys.stdout.isatty() and shutil.get_terminal_size().columns < _NARROW:
+        below = zip(columns.pop("severity"), columns.pop("lasted"), strict=True)
+        columns[f"started ({zone})"] = [
+            (start.strftime(pattern), f"{severity} {lasted}")
+            for start, (severity, lasted) in zip(starts, below, strict=True)
+        ]
+    filled = {heading: cells for heading, cells in columns.items() if any(cells)}
+    print_table(list(filled), zip(*filled.values(), strict=True))

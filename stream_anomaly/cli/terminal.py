@@ -38,7 +38,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], numbers
         )
     for row in rows:
         table.add_row(*(Text(_lines(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as padded:
+        console.print(table)
+    print(*(line.rstrip() for line in padded.get().splitlines()), sep="\n")
 
 
 def _lines(cell: Cell) -> str:

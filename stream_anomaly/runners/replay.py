@@ -26,9 +26,9 @@ Resume = Callable[[Engine], tuple[list[Alert], int | None]]
 class Replayed(NamedTuple):
     alerts: list[Alert]
     engine: Engine
-    rows: int
     clock: int | None  # the last row's time
     notes: list[str]  # what was skipped, and which series were too short to judge
+    span: int = 0  # from the first row's time to the last's
 
 
 def afresh(_: Engine) -> tuple[list[Alert], int | None]:
@@ -58,14 +58,16 @@ def replay(
 
 
 def _run(source: Input, engine: Engine, sort: bool, finish: bool, resume: Resume) -> Replayed:
-    count, (alerts, clock) = 0, resume(engine)
+    first, (alerts, clock) = None, resume(engine)
     for rows in _believed(_after(clock, source.batches(sort), engine), LeapGate(engine.skipped)):
         raised, clock = feed_in_order(engine, rows, clock)
         alerts += raised
-        count += len(rows)
+        if first is None and len(rows):
+            first = rows["time"][0].as_py()
     if finish:
         alerts += engine.finish()
-    return Replayed(alerts, engine, count, clock, [*source.skipped.notes(), *notes_of(engine)])
+    span = 0 if first is None else clock - first
+    return Replayed(alerts, engine, clock, [*source.skipped.notes(), *notes_of(engine)], span)
 
 
 def feed_in_order(engine: Engine, rows: pa.RecordBatch, clock: int | None) -> tuple[list[Alert], int | None]:

@@ -70,3 +70,20 @@ def test_a_snapshot_finds_an_incident_late(cli, labelled):
     words = ["--detector", "snapshot", "--set", "method=robust_z", "--set", "threshold=8", "--json"]
     (figures,) = cli("evaluate", labelled, "--label", "odd", *words).lines
     assert (figures["found"], figures["false_alerts"], figures["mean_delay_points"]) == (1, 1, 99)
+
+
+def test_without_labels_it_counts_each_monitors_incidents_at_each_setting(cli, labelled):
+    config = labelled.with_name("config.yaml")
+    config.write_text("""
+monitors:
+  - {name: points, value: value, detector: {type: robust-z, threshold: 8}}
+  - {name: sums, value: value, every: 10m, agg: sum, alert: {direction: down}}""")
+    rows = cli("evaluate", labelled, "--config", config, "--json").lines
+    assert [(row["threshold"], row["incidents"], row["critical"]) for row in rows[2:5:2]] == [
+        (8, 2, 1),
+        (16, 1, 1),
+    ]
+    assert rows[2]["incidents_per_week"] == 7
+    assert [(row["monitor"], row["sensitivity"]) for row in rows[5::4]] == [("sums", 0.25), ("sums", 4)]
+    assert "points: robust-z threshold=16" in cli("evaluate", labelled, "--config", config).out
+    assert "one monitor" in cli("evaluate", labelled, "--config", config, "--label", "odd").err

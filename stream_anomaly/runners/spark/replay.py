@@ -55,8 +55,7 @@ def replay(
         on_choices(None if config.time else job.config.time, values)
         alerts, reports = query.collect(query.findings(frame, job, read))
     engine = Shards(job.config, reports)
-    points = sum(summary.points for summary in engine.summaries())
-    return Replayed(sorted(alerts, key=time_of), engine, points, None, [*job.notes(), *notes_of(engine)])
+    return Replayed(sorted(alerts, key=time_of), engine, None, [*job.notes(), *notes_of(engine)])
 
 
 def _job_for_files(paths: Sequence[Path], config: Config) -> Job:
