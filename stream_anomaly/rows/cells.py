@@ -68,10 +68,21 @@ def matches(text: pa.Array, pattern: str) -> Flags:
     return to_numpy(pc.match_substring_regex(text, pattern))
 
 
+def contains(text: pa.Array, character: str) -> bool:
+    """Looks at the bytes, which is many times faster than going cell by cell."""
+    if not len(text):
+        return False
+    _, offsets, data = text.buffers()
+    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return bool((np.frombuffer(data or b"", np.uint8)[start:end] == ord(character)).any())
+
+
 def is_empty(column: pa.Array) -> Flags:
     """Null, blank, NaN, or one of the usual words for a missing value."""
     if pa.types.is_string(column.type):
-        return matches(column, _MISSING) | ~present(column)
+        if (numbers := try_cast(column, pa.float64())) is None:
+            return matches(column, _MISSING) | ~present(column)
+        column = numbers
     return to_numpy(column.is_null(nan_is_null=True))
 
 
@@ -80,7 +91,7 @@ def filled(column: pa.Array) -> pa.Array:
 
 
 def pick(column: pa.Array, where: Flags) -> pa.Array:
-    return column.filter(to_arrow(where))
+    return column if where.all() else column.filter(to_arrow(where))
 
 
 def only(column: pa.Array, where: Flags) -> pa.Array:

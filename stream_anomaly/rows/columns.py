@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.rows import epochs
-from stream_anomaly.rows.cells import Ambiguous, as_text, filled, matches
+from stream_anomaly.rows.cells import Ambiguous, as_text, contains, filled, matches
 from stream_anomaly.rows.dates import NO_TIME
 from stream_anomaly.rows.numbers import Numbers, is_numeric
 from stream_anomaly.rows.times import Times
@@ -20,6 +20,7 @@ _TIME_NAME = re.compile(
 _LABEL = re.compile(r"(^| )(id|uuid|code|key|sku|zip|postcode|zipcode)$| (no|nr)$")
 _DATE = re.compile(r"(^| )(date|datetime|timestamp|epoch|ts)$| at$|^(time|day|month|year)$")
 _UNNAMED = re.compile(r"column\d+|Unnamed: \d+|__index_level_\d+__")
+_EIGHT_DIGITS = 10**7
 _TIME_OF_DAY = r"(?i)^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)?\s*$"
 
 
@@ -42,7 +43,11 @@ def find(name: str, known: Iterable[str]) -> str | None:
 
 
 def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
-    strengths = {name: _likeness_to_time(name, column, form) for name, column in sample.items()}
+    pattern = Times("", form) if "%" in (form or "") else None
+    strengths = {
+        name: _fit_to_pattern(column, pattern) if pattern else _likeness_to_time(name, column)
+        for name, column in sample.items()
+    }
     best = max(strengths.values(), default=0)
     names = [name for name, strength in strengths.items() if strength == best]
     if best and len(names) == 1:
@@ -56,7 +61,7 @@ def choose_time(sample: Mapping[str, pa.Array], form: str | None) -> str:
 
 
 def holds_dates(sample: pa.Array) -> bool:
-    return _likeness_to_time("", sample, None) == 3
+    return _likeness_to_time("", sample) == 3
 
 
 def choose_numbers(sample: Mapping[str, pa.Array]) -> list[str]:
@@ -71,32 +76,39 @@ def is_unnamed(name: str) -> bool:
 
 def _is_amount(name: str, column: pa.Array) -> bool:
     words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-    is_date = _DATE.search(words) and _likeness_to_time("date", column, None)
+    is_date = _DATE.search(words) and _likeness_to_time("date", column)
     return not (is_unnamed(name) or _LABEL.search(words) or is_date)
 
 
-def _likeness_to_time(name: str, column: pa.Array, form: str | None) -> int:
+def _likeness_to_time(name: str, column: pa.Array) -> int:
     """3 for times beyond doubt, 2 and 1 for numbers that may be times, 0 for the rest."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return 3
     cells = filled(column).slice(0, 200)
     named = bool(_TIME_NAME.search(name))
-    if is_numeric(cells) and "%" not in (form or ""):
-        numbers = Numbers(name, "," if matches(as_text(cells), ",").any() else ".")(cells)
+    if is_numeric(cells):
+        numbers = Numbers(name, "," if contains(as_text(cells), ",") else ".")(cells)
         numbers = numbers[np.isfinite(numbers)]
-        if len(numbers) and epochs.looks_like_epoch(numbers):
-            return 3 if named else 2
-        if len(numbers) and epochs.looks_like_digits(numbers):
-            return (3 if np.median(numbers) > 10**7 else 2) if named else int(np.median(numbers) > 10**7)
-        return int(named and len(numbers) > 0 and epochs.looks_like_spreadsheet(numbers))
-    if not pa.types.is_string(cells.type) and "%" not in (form or ""):
+        if not len(numbers) or not (named or numbers.max() > _EIGHT_DIGITS):
+            return 0
+        if epochs.looks_like_epoch(numbers):
+            return 2 + named
+        if epochs.looks_like_digits(numbers):
+            return 2 * named + int(np.median(numbers) > _EIGHT_DIGITS)
+        return int(named and epochs.looks_like_spreadsheet(numbers))
+    if not pa.types.is_string(cells.type):
         return 0
     try:
-        stamps = Times(name, form if "%" in (form or "") else "epoch")(cells)
+        stamps = Times(name, "epoch")(cells)
     except Ambiguous:
         return 3
-    is_date = (stamps.time != NO_TIME) & ("%" in (form or "") or ~matches(cells, r"^\s*[-\d]\d*[.,]?\d*\s*$"))
+    is_date = (stamps.time != NO_TIME) & ~matches(cells, r"^\s*[-\d]\d*[.,]?\d*\s*$")
     return 3 * (2 * int(is_date.sum()) > len(cells))
+
+
+def _fit_to_pattern(column: pa.Array, pattern: Times) -> int:
+    cells = filled(column).slice(0, 200)
+    return int(2 * np.count_nonzero(pattern(cells).time != NO_TIME) > len(cells))
 
 
 def _refuse_split_time(name: str, sample: Mapping[str, pa.Array]) -> None:

@@ -72,7 +72,9 @@ def _cut_minutes(text: pa.Array) -> tuple[pa.Array, Ints]:
     letters = np.frombuffer(bytearray(data) + bytes(8), np.uint8)
     bounds = np.frombuffer(offsets, np.int32)[text.offset :][: len(text) + 1]
     colon = bounds[:-1] + to_numpy(pc.find_substring(text, ":"))
-    fits, past = matches(text, r"^[^:]*[ T]\d\d?:[0-5]\d"), np.zeros(len(text), np.int64)
+    fits, past = matches(text, r"^[^:]*([ T]\d|/\d{4}:\d)\d?:[0-5]\d"), np.zeros(len(text), np.int64)
+    is_digit = letters[np.stack([colon - 3, colon - 2])] - np.uint8(ord("0")) < 10
+    colon += 3 * (fits & is_digit.all(axis=0))  # in a web server's log the first colon follows the year
     for unit in (MINUTE, SECOND):
         tens, ones = (letters[colon + place] - np.uint8(ord("0")) for place in (1, 2))
         fits = fits & (letters[colon] == ord(":")) & (colon + 2 < bounds[1:]) & (tens < 6) & (ones < 10)

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_anomaly.points import Floats
-from stream_anomaly.rows.arrays import to_numpy
-from stream_anomaly.rows.cells import Ambiguous, filled, matches, pick, show, try_cast
+from stream_anomaly.rows.arrays import to_arrow, to_numpy
+from stream_anomaly.rows.cells import Ambiguous, contains, filled, matches, pick, show, try_cast
 
 _BARE = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[%s]\d{3}$"
@@ -40,7 +40,7 @@ class Numbers:
         """NaN where a cell is empty or no number."""
         if not pa.types.is_string(column.type):
             return _from_typed(column)
-        if self.mark is None and _contains(column, _OTHER[self._likely]):
+        if self.mark is None and contains(column, _OTHER[self._likely]):
             self.study(column)
             if self.mark is None:
                 self._refuse_ambiguous(_respell(column))
@@ -74,19 +74,12 @@ def is_numeric(column: pa.Array) -> bool:
         return len(cells) > 0 and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
     if matches(cells, r"^\s*0\d+\s*$").any():
         return False
+    if try_cast(cells, pa.float64()) is not None:
+        return len(cells) > 0
     cells = pick(cells, ~matches(cells, "^#"))  # a spreadsheet's errors stand where numbers would
     numbers = pick(cells, matches(cells, r"\pN"))
     readable = ~np.isnan(_from_text(numbers, ".")) | ~np.isnan(_from_text(numbers, ","))
     return 2 * int(readable.sum()) > len(cells)
-
-
-def _contains(text: pa.Array, character: str) -> bool:
-    """Looks at the bytes, which is many times faster than going cell by cell."""
-    if not len(text):
-        return False
-    _, offsets, data = text.buffers()
-    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
-    return bool((np.frombuffer(data or b"", np.uint8)[start:end] == ord(character)).any())
 
 
 def _from_typed(column: pa.Array) -> Floats:
@@ -100,7 +93,7 @@ def _from_typed(column: pa.Array) -> Floats:
 def _from_text(column: pa.Array, mark: str) -> Floats:
     bare = column
     if mark == ",":  # a point must not pass for the decimal mark
-        bare = pc.replace_substring(column, ".", "_") if _contains(column, ".") else column
+        bare = pc.replace_substring(column, ".", "_") if contains(column, ".") else column
         bare = pc.replace_substring(bare, ",", ".")
     if (numbers := try_cast(bare, pa.float64())) is not None:
         return to_numpy(numbers, np.nan)
@@ -122,11 +115,15 @@ def _from_spelt(text: pa.Array, mark: str) -> Floats:
 
 def _respell(text: pa.Array) -> pa.Array:
     """Only digits, a leading sign and the two marks are left of a number."""
-    if matches(text, r"[^-\d.,]|\d-").any():
-        text = pc.utf8_normalize(pc.replace_substring_regex(text, r"\p{No}", "?"), "NFKC")  # 10² is not 102
-        for pattern, replacement in _SPELLINGS:
-            text = pc.replace_substring_regex(text, pattern, replacement)
-    return text
+    text = pc.utf8_rtrim(pc.utf8_ltrim(text, " $€£"), " %€")  # the usual signs, which need no pattern
+    if not (odd := matches(text, r"[^-\d.,]|\d-")).any():
+        return text
+    some = pc.utf8_normalize(
+        pc.replace_substring_regex(pick(text, odd), r"\p{No}", "?"), "NFKC"
+    )  # 10² isn't 102
+    for pattern, replacement in _SPELLINGS:
+        some = pc.replace_substring_regex(some, pattern, replacement)
+    return pc.replace_with_mask(text, to_arrow(odd), some)
 
 
 def _written_with(mark: str) -> str:

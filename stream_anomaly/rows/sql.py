@@ -95,6 +95,15 @@ class Sql:
             sources = "; ".join(each.source for each in expressions)
             raise InputError(f"cannot run the SQL {sources[:200]!r}: {_cause(error)}") from None
 
+    def strptime(self, text: pa.Array, pattern: str) -> pa.Array:
+        """Timestamps, with a zone if the pattern has one; null where a cell doesn't fit."""
+        rows = self._database.from_arrow(pa.table({"cell": text}))
+        patterns = ", ".join(map(_literal, dict.fromkeys([pattern, pattern.replace("%z", "Z")])))
+        try:
+            return whole(rows.project(f"try_strptime(cell, [{patterns}])").to_arrow_table()[0])
+        except duckdb.Error as error:
+            raise InputError(f"{pattern!r} is no time format: {_cause(error)}") from None
+
     def _type(
         self, node: Node, look_up: Callable[[str], Use], needs: list[Use], local: frozenset[str]
     ) -> None:

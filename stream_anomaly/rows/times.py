@@ -1,8 +1,7 @@
 """A column of times, in whatever form, as nanoseconds since 1970."""
 
-import re
-from datetime import datetime
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,9 @@ from stream_anomaly.rows import epochs
 from stream_anomaly.rows.arrays import present, to_numpy
 from stream_anomaly.rows.cells import Ambiguous, as_text, matches, pick, show, try_cast
 from stream_anomaly.rows.dates import NO_TIME, YEARS, may_be_year_first, read_dates
-from stream_anomaly.zone import as_nanoseconds
+
+if TYPE_CHECKING:
+    from stream_anomaly.rows.sql import Sql
 
 _ORDERS = ("day-first", "month-first")
 _NUMBER_FORMS = ("epoch", "spreadsheet")
@@ -64,14 +65,15 @@ class Times:
             return Stamps.all(_from_ticks(column.view(pa.int64()), _TICKS[kind.unit]), kind.tz is not None)
         if pa.types.is_date(kind):
             return Stamps.all(_from_ticks(column.cast(pa.date32(), safe=False).view(pa.int32()), DAY), False)
-        if not self._pattern and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        if self._pattern:  # Arrow's strptime has no %f, and makes 2 March of 31 February
+            return self(self._sql.strptime(pc.utf8_trim_whitespace(as_text(column)), self._pattern))
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             return self._from_numbers(column)
         text = as_text(column)
-        if not self._pattern and (stamps := self._from_uniform(text)):
+        if stamps := self._from_uniform(text):
             return stamps
         distinct = text.dictionary_encode(null_encoding="encode")  # rows often share their times
-        read = self._from_pattern if self._pattern else self._from_mixed
-        time, zoned = read(pc.utf8_trim_whitespace(distinct.dictionary))
+        time, zoned = self._from_mixed(pc.utf8_trim_whitespace(distinct.dictionary))
         rows = to_numpy(distinct.indices)
         return Stamps(time[rows], zoned[rows])
 
@@ -153,17 +155,11 @@ class Times:
             )
         return "epoch"  # small numbers count as seconds too, but are no evidence: they may be strays
 
-    def _from_pattern(self, text: pa.Array) -> Stamps:
-        stamps = Stamps.all(np.full(len(text), NO_TIME), False)
-        for row, cell in enumerate(text.to_pylist()):
-            try:  # Arrow's strptime has no %f, and makes 2 March of 31 February
-                moment = datetime.strptime(cell or "", self._pattern or "")
-            except (ValueError, re.error):
-                continue
-            if moment.year in YEARS:
-                stamps.time[row] = as_nanoseconds(moment, "UTC")
-                stamps.zoned[row] = moment.tzinfo is not None
-        return stamps
+    @cached_property
+    def _sql(self) -> "Sql":
+        from stream_anomaly.rows.sql import Sql
+
+        return Sql("UTC")
 
 
 def _from_ticks(column: pa.Array, tick: int) -> Ints:

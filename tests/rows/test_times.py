@@ -125,6 +125,9 @@ def test_a_short_year_in_front_is_not_taken_for_a_day():
 def test_a_pattern():
     cells = ["2024|031|14.5 +0100", "2024|400|14.5 +0100"]
     assert times(cells, time_format="%Y|%j|%H.%f %z", timezone="Asia/Tokyo") == ns("2024-01-31T13:00:00.5")
+    assert times(["24 31 14Z"], time_format="%y %j %H%z", timezone="Asia/Tokyo") == ns("2024-01-31T14")
+    with pytest.raises(InputError, match="no time format"):
+        times(cells, time_format="%Q")
     with pytest.raises(InputError, match="no time format"):
         times(cells, time_format="dd/mm/yyyy")
 

@@ -10,7 +10,7 @@ import duckdb
 
 from stream_anomaly.errors import InputError
 
-LARGEST_OBJECT = 64 << 20
+LARGEST_OBJECT = 32 << 20
 
 
 def as_json_lines(path: Path, name: str) -> Iterator[bytes]:
@@ -18,7 +18,7 @@ def as_json_lines(path: Path, name: str) -> Iterator[bytes]:
     quoted = str(path).replace("'", "''")  # a query's parameters would make DuckDB import pandas
     query = f"SELECT json FROM read_json_objects('{quoted}', maximum_object_size = {LARGEST_OBJECT})"
     try:
-        with duckdb.connect(config={"threads": 1}) as database:
+        with duckdb.connect(config={"threads": 1, "enable_external_file_cache": False}) as database:
             batches = (batch[0].to_pylist() for batch in database.sql(query).to_arrow_reader(10_000))
             first: list[str] = next(batches, [])
             if len(first) == 1 and first[0]:

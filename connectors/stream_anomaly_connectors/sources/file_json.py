@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, filterfalse
 from typing import Any
@@ -16,6 +16,7 @@ from stream_anomaly_connectors.sources.file_base import Chunk, check_width, flat
 from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
 
 Field = tuple[str, ...]
+Tree = dict[str, "Tree | set[type]"]  # the fields within an object, or the types of one field
 
 _DEEPEST = 32  # what lies deeper stays JSON text
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON can spell it, but no column can be named with it
@@ -48,7 +49,10 @@ class JsonReader:
 
     def discover(self) -> None:
         for block in self._lines.blocks():
-            self._learn(_records(block, 1)[0])
+            try:  # quick, and fails unless the block has nothing new
+                msgspec.json.Decoder(_only_known(self._tree(self._types))).decode_lines(block)
+            except (ValueError, RecursionError):
+                self._learn(_records(block, 1)[0])
 
     def records(self) -> list[dict[str, Any]]:
         """The objects as they were written, one for each row."""
@@ -84,23 +88,28 @@ class JsonReader:
             example = quote_line(broken[0][1], f"{self.name} {self.unit} {broken[0][0]}", "is no JSON object")
         return Chunk(rows, np.array(places, np.int64), len(broken), example), line + len(block.splitlines())
 
-    def _by_arrow(self, block: bytes, fields: list[Field]) -> pa.Table | None:
-        tree: dict[str, Any] = {}
+    def _tree(self, fields: Iterable[Field]) -> Tree:
+        """Raises ValueError if a field is both a cell and a parent of others."""
+        tree: Tree = {}
         for field in fields:
             branch = tree
             for name in field[:-1]:
-                branch = branch.setdefault(name, {})
-                if not isinstance(branch, dict):
-                    return None
-            branch.setdefault(field[-1], _kind(self._types[field]))
+                if not isinstance(inner := branch.setdefault(name, {}), dict):
+                    raise ValueError(field)
+                branch = inner
+            branch.setdefault(field[-1], self._types[field])
+        return tree
+
+    def _by_arrow(self, block: bytes, fields: list[Field]) -> pa.Table | None:
         try:
+            schema = pa.schema(_struct(self._tree(fields)))
             table = pyarrow.json.read_json(
                 pa.BufferReader(block),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
-                pyarrow.json.ParseOptions(pa.schema(_struct(tree)), unexpected_field_behavior="ignore"),
+                pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
             )
             table.validate(full=True)
-        except (pa.ArrowInvalid, UnicodeError):
+        except ValueError:
             return None
         return flat(table)
 
@@ -169,8 +178,20 @@ def _kind(types: set[type]) -> pa.DataType:
     return _KINDS.get(next(iter(types)), pa.string()) if len(types) == 1 else pa.string()
 
 
-def _struct(tree: dict[str, Any]) -> pa.DataType:
-    return pa.struct({name: _struct(kind) if isinstance(kind, dict) else kind for name, kind in tree.items()})
+def _struct(tree: Tree) -> pa.DataType:
+    return pa.struct(
+        {name: _struct(own) if isinstance(own, dict) else _kind(own) for name, own in tree.items()}
+    )
+
+
+def _only_known(tree: Tree) -> Any:
+    """The type of an object that has no other fields, and still null in those that were only null."""
+    slots = {f"f{number}": name for number, name in enumerate(tree)}
+    kinds = (
+        _only_known(own) | None if isinstance(own, dict) else Any if own else None for own in tree.values()
+    )
+    fields = [(slot, kind, None) for slot, kind in zip(slots, kinds, strict=True)]
+    return msgspec.defstruct("Known", fields, rename=slots, forbid_unknown_fields=True, gc=False)
 
 
 def as_column(values: list[Any]) -> pa.Array:

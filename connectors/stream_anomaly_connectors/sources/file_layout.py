@@ -31,18 +31,25 @@ class _Row(NamedTuple):
     end: int  # its last line's number
 
 
+class _Table(NamedTuple):
+    """The first lines, as one separator parts them."""
+
+    separator: str
+    rows: list[_Row]  # those that aren't blank
+    width: int  # the commonest
+    header: _Row | None
+
+
 def find_layout(head: bytes, source: str) -> Layout:
-    lines = [line.decode(errors="replace") for line in head.splitlines(keepends=True)[: 5 * _ROWS]]
+    lines = [line.decode() for line in head.splitlines(keepends=True)[: 5 * _ROWS]]
     text = "".join(lines)
-    tables = {separator: _split(lines, separator) for separator in _SEPARATORS if separator in text}
-    fits = {separator: _fit(tables.get(separator, [])) for separator in _SEPARATORS}
-    separator = max(fits, key=lambda separator: fits[separator])
-    rows = tables.get(separator) or _split(lines, separator)
+    table = max((_parted(lines, own, source) for own in _SEPARATORS if own in text), key=_fit, default=None)
+    if table is None or _fit(table) <= (False, 0):  # one column
+        table = _parted(lines, "\t", source)
+    separator, rows, width, header = table
     if not rows:
         return Layout(separator, [], [], len(lines), False, False)
-    width = _width(rows)
-    check_width(width, source)
-    if header := _header(rows, width):
+    if header:
         skip, padded = header.end, f"{separator} " in lines[header.end - 1]
         headings = _headings(header.cells, [row.cells for row in rows if row.end > skip], width)
     else:
@@ -63,12 +70,11 @@ def _headings(header: list[str], data: list[list[str]], width: int) -> list[str]
 
 
 def _shows_decimal_commas(data: list[list[str]]) -> bool:
-    text = "\n".join("\n".join(cells[:50]) for cells in data)
+    text = "\n".join("\n".join(cells[:100]) for cells in data)
     return len(_DECIMAL_COMMA.findall(text)) > len(_DECIMAL_POINT.findall(text)) if "," in text else False
 
 
-def _split(lines: list[str], separator: str) -> list[_Row]:
-    """The rows that aren't blank."""
+def _parted(lines: list[str], separator: str, source: str) -> _Table:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
     for _ in islice(lines, _ROWS):
@@ -78,35 +84,27 @@ def _split(lines: list[str], separator: str) -> list[_Row]:
             continue
         if "".join(cells).strip():
             rows.append(_Row(cells, reader.line_num))
-    return rows
+    counts = Counter(len(cells) for cells, _ in rows if len(cells) > 1 or _FIGURE.match(cells[0]))
+    width = max(counts, key=lambda width: (counts[width], width), default=1)
+    check_width(width, source)
+    return _Table(separator, rows, width, _header(rows, width))
 
 
-def _width(rows: list[_Row]) -> int:
-    counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1 or _FIGURE.match(row.cells[0]))
-    return max(counts, key=lambda width: (counts[width], width), default=1)
-
-
-def _fit(rows: list[_Row]) -> tuple[bool, int]:
+def _fit(table: _Table) -> tuple[bool, int]:
     """Whether a separator parts a header too, and how many rows it parts alike."""
-    width = _width(rows)
-    if width == 1:
+    if table.width == 1:
         return False, 0
-    header = _header(rows, width)
-    if header is not None and len(header.cells) == 1:
+    if table.header and len(table.header.cells) == 1:
         return False, -1
-    return header is not None, sum(len(row.cells) == width for row in rows)
+    return table.header is not None, sum(len(row.cells) == table.width for row in table.rows)
 
 
 def _header(rows: list[_Row], width: int) -> _Row | None:
     """Of the rows above the data, the one that most looks like names. None where the data starts at once."""
     body = [row.cells for row in rows if len(row.cells) == width]
-    body = body[len(body) // 2 :]
+    columns = list(zip(*body[len(body) // 2 :: 1 + len(body) // 30], strict=True))
     figures, stamps = (
-        [
-            i
-            for i in range(width)
-            if 2 * sum(bool(kind.match(cells[i])) for cells in body) >= max(len(body), 1)
-        ]
+        [i for i, cells in enumerate(columns) if 2 * len(list(filter(kind.match, cells))) >= len(cells)]
         for kind in (_FIGURE, _STAMP)
     )
 
