@@ -7,7 +7,6 @@ from typing import NamedTuple
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.durations import WEEK
 from stream_anomaly.online import AnyDetector
-from stream_anomaly.report.incidents import incidents_of
 from stream_anomaly.runners.files import open_files
 from stream_anomaly.runners.replay import replay
 
@@ -46,9 +45,9 @@ def count_incidents(files: Sequence[Path | str], configs: Sequence[Config]) -> I
     with open_files(files, configs[0].request()) as source:
         for config in configs:
             replayed = replay(source, config)
-            incidents = incidents_of(replayed.alerts, replayed.engine.firing())
+            worst = {alert.incident: alert for alert in (*replayed.alerts, *replayed.engine.firing())}
             for monitor in config.monitors:
-                own = [alert for alert, *_ in incidents if alert.monitor == monitor.name]
+                own = [alert for alert in worst.values() if alert.monitor == monitor.name]
                 figures: Figures = {
                     "incidents": len(own),
                     "critical": sum(alert.severity == "critical" for alert in own),
