@@ -29,7 +29,7 @@ def chart(points: Kept, incidents: Sequence[Incident], to_local: ToLocal, clock:
     """Ongoing incidents last until `clock`."""
     points = points[points["time"].argsort(kind="stable")]
     spans: dict[str, list[tuple[int, int]]] = {"critical": [], "warning": [], "no data": []}
-    for incident in incidents:
+    for incident in sorted(incidents, key=lambda incident: incident.started):
         kind = "no data" if incident.alert.kind == "no_data" else incident.alert.severity
         spans[kind].append(incident.span(clock))
     judged = np.flatnonzero(~np.isnan(points["score"]))

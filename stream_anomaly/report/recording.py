@@ -1,6 +1,7 @@
-"""Keeps the points for the report's charts as a replay runs, in space that grows only with the anomalies."""
+"""Keeps the points for the report's charts as a replay runs, in space that doesn't grow with its length."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from stream_anomaly.engine.readings import Reading
 from stream_anomaly.engine.scores import Scored
 from stream_anomaly.engine.series import Series
 from stream_anomaly.engine.watcher import Watcher
-from stream_anomaly.points import Flags
+from stream_anomaly.points import Flags, Ints
 from stream_anomaly.report.thinning import extremes, near
 
 POINT = np.dtype(
@@ -29,48 +30,58 @@ _FEWEST, _MOST = 16, 20_000  # in one chart, besides anomalies and their surroun
 _CONTEXT = 100  # points on either side of an anomaly
 
 
-class Recorded(NamedTuple):
-    """One series. A multivariate one has a chart for each column."""
-
-    series: int
-    charts: dict[str, Kept]  # by metric
-    alerts: list[Alert]
-
-
 class Recording(Watcher):
+    """A multivariate series has a chart for each column."""
+
     def __init__(self, monitor: MonitorConfig, series: Series) -> None:
         super().__init__(monitor, series)
-        self._width = series.columns + monitor.detector.takes_text  # text has no height, but its score has
+        self.width = series.columns + monitor.detector.takes_text  # text has no height, but its score has
         self._parts: list[Kept] = [np.zeros(0, POINT)]
         self._waiting = 0
         self._counts = np.zeros(0, np.int64)
-        self._alerts: dict[int, list[Alert]] = {}
+        self._anomalies = np.zeros(0, np.int64)
+        self.alerts: dict[int, list[Alert]] = {}  # by series
+        self.span: list[int] = []  # the first time and the last
 
     def fired(self, at: Reading, alert: Alert) -> None:
-        self._alerts.setdefault(at.series, []).append(alert)
+        self.alerts.setdefault(at.series, []).append(alert)
 
     def scored(self, scored: Scored) -> None:
-        for column in range(self._width):
+        for column in range(self.width):
             if len(points := self._column(scored, column)):
                 self._number(points)
                 self._parts.append(points)
                 self._waiting += len(points)
-        if self._waiting > max(_HELD, len(self._parts[0])):
-            self._parts, self._waiting = [thinned(self._together(), _HELD, growing=True)], 0
+                times = [*self.span, int(points["time"].min()), int(points["time"].max())]
+                self.span = [min(times), max(times)]
+        if self._waiting > max(_HELD, len(self._parts[0]) // 2):
+            self._parts, self._waiting = [thinned(_merged(self._parts), _HELD, growing=True)], 0
 
-    def recorded(self) -> list[Recorded]:
-        points = self._together()
-        found = {series: Recorded(series, {}, alerts) for series, alerts in self._alerts.items()}
-        for own in by_chart(points):
-            series, column = divmod(int(own["chart"][0]), self._width)
-            metric = self.series.metric(series, column) if column < self.series.columns else "score"
-            found.setdefault(series, Recorded(series, {}, [])).charts[metric] = own
-        return [found[series] for series in sorted(found)]
+    @property
+    def charted(self) -> Ints:
+        """The series that have points."""
+        return np.unique(np.flatnonzero(self._counts) // self.width)
+
+    def anomalies(self, series: Sequence[int]) -> int:
+        return int(self._anomalies[np.flatnonzero(self._wanted(series))].sum())
+
+    def charts(self, series: Sequence[int]) -> dict[int, dict[str, Kept]]:
+        """By series and metric."""
+        wanted = self._wanted(series)
+        found: dict[int, dict[str, Kept]] = {number: {} for number in series}
+        for own in by_chart(_merged([part.compress(wanted[part["chart"]]) for part in self._parts])):
+            number, column = divmod(int(own["chart"][0]), self.width)
+            metric = self.series.metric(number, column) if column < self.series.columns else "score"
+            found[number][metric] = own
+        return found
+
+    def _wanted(self, series: Sequence[int]) -> Flags:
+        return np.isin(np.arange(len(self._counts)) // self.width, series)
 
     def _column(self, scored: Scored, column: int) -> Kept:
         arrivals, verdicts, anomaly = scored
         points = np.empty(len(arrivals), POINT)
-        points["chart"] = arrivals.series * self._width + column
+        points["chart"] = arrivals.series * self.width + column
         points["time"], points["score"], points["anomaly"] = arrivals.time, verdicts.score, anomaly
         figures = (arrivals.values, verdicts.expected, verdicts.lower, verdicts.upper)
         for name, cells in zip(("value", "expected", "lower", "upper"), figures, strict=True):
@@ -87,14 +98,12 @@ class Recording(Watcher):
         self._counts = grown(self._counts, int(charts[-1]) + 1)
         points["position"] = np.arange(len(points)) + (self._counts[charts] - bounds[:-1]).repeat(lengths)
         self._counts[charts] += lengths
-
-    def _together(self) -> Kept:
-        self._parts = [points := concatenated(self._parts)]
-        return points.take(points["chart"].argsort(kind="stable"))
+        self._anomalies = grown(self._anomalies, len(self._counts))
+        self._anomalies[charts] += np.add.reduceat(points["anomaly"], bounds[:-1], dtype=np.int64)
 
 
 def thinned(points: Kept, budget: int, growing: bool = False) -> Kept:
-    """About `budget` points, or more if there are more anomalies than that.
+    """About `budget` points. Anomalies are thinned, by their scores, only if they'd take half of it.
 
     The last points of a `growing` chart stay, since an anomaly may follow them.
     """
@@ -102,15 +111,30 @@ def thinned(points: Kept, budget: int, growing: bool = False) -> Kept:
         return points
     bounds, odd = _bounds(points), points["anomaly"]
     place = points["chart"] << 40 | points["position"]
+    if odd.sum() > budget // 2:
+        odd = odd.copy()
+        odd[odd] = _outlined(points.compress(odd), "score", budget // 2)
     budget = max(budget - int(odd.sum()), budget // 4)
-    share = int(np.clip(budget // (len(bounds) - 1), _FEWEST, _MOST))
-    kept = extremes(bounds, points["position"].copy(), points["value"].copy(), share)
+    kept = _outlined(points, "value", budget)
     bursts = 1 + int(np.count_nonzero(np.diff(place[odd]) > 1))
     radius = min(_CONTEXT, budget // 8 // bursts)
     kept |= near(place, place[odd], radius) | _first_verdicts(points)
     if growing:
-        kept |= near(place, place[bounds[1:] - 1], min(radius, share // 2))
+        kept |= near(place, place[bounds[1:] - 1], min(radius, budget // len(bounds) // 2))
     return points.compress(kept)
+
+
+def _outlined(points: Kept, figure: str, budget: int) -> Flags:
+    bounds = _bounds(points)
+    share = int(np.clip(budget // (len(bounds) - 1), _FEWEST, _MOST))
+    return extremes(bounds, points["position"].copy(), points[figure].copy(), share)
+
+
+def _merged(parts: list[Kept]) -> Kept:
+    """In order of chart. It empties the list, so that the points aren't held three times over."""
+    points = concatenated(parts)
+    parts.clear()
+    return points.take(points["chart"].argsort(kind="stable"))
 
 
 def concatenated(parts: list[Kept]) -> Kept:
@@ -122,7 +146,7 @@ def by_chart(points: Kept) -> list[Kept]:
     return np.split(points, _bounds(points)[1:-1]) if len(points) else []
 
 
-def _bounds(points: Kept) -> NDArray[np.int64]:
+def _bounds(points: Kept) -> Ints:
     return bounds_of(points["chart"][1:] != points["chart"][:-1])
 
 

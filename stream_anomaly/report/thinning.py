@@ -1,4 +1,4 @@
-"""Chooses the points of long series that a chart must have: every anomaly, and each stretch's extremes.
+"""Chooses the points of long series that a chart must have: the anomalies, and each stretch's extremes.
 
 Stretches are a power of two long and start at a multiple of their length, so what was thinned once can be
 thinned further, with later points added, and still has the extremes of all the points.

@@ -49,6 +49,15 @@ def test_thinning_keeps_every_anomaly_and_extreme_and_says_so(report, tmp_path, 
     assert f"hold {drawn:,} of 24,000 points" in data["notes"][0]
 
 
+def test_too_many_anomalies_are_thinned_to_the_strongest_and_counted(report, tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "BUDGETS", (400,))
+    data = content(report(series(noise(9000)), "--set", "threshold=1", "--scores", tmp_path / "s.parquet"))
+    odd = pd.read_parquet(tmp_path / "s.parquet").query("anomaly")
+    chart = data["series"][0]["charts"]["value"]
+    assert len(chart["value"]["y"]) < 500 and odd.value[odd.score.idxmax()] in chart["anomaly"]["y"]
+    assert f"{len(chart['anomaly']['y'])} of {len(odd):,} anomalies" in data["notes"][0]
+
+
 def test_recording_in_small_batches_stays_small_and_loses_no_extreme(monkeypatch):
     monkeypatch.setattr(recording, "_HELD", 800)
     values = spiked([7000, 15_000], 50, 20_000)
@@ -58,7 +67,7 @@ def test_recording_in_small_batches_stays_small_and_loses_no_extreme(monkeypatch
     cuts = sorted({7000, 15_001, *random_cuts(len(rows), 150, seed=0)})
     for start, end in zip([0, *cuts], [*cuts, len(rows)], strict=True):
         engine.feed(rows.slice(start, end - start))
-    points = watcher.recorded()[0].charts["value"]
+    points = watcher.charts([0])[0]["value"]
     assert len(points) < 2000 and (points["value"] == values[points["position"]]).all()
     stretches = values[:19_968].reshape(-1, 64)
     assert {*stretches.min(axis=1), *stretches.max(axis=1)} <= set(points["value"])

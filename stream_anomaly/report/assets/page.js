@@ -128,7 +128,7 @@ async function show(series, incident = null, metric = incident?.metric) {
 
   const [name, drawn, whole, packed] = series.charts.find(([own]) => own === metric) ?? series.charts[0];
   byId("metric").replaceChildren(...series.charts.map(([own]) => new Option(own, own, false, own === name)));
-  const points = drawn < whole ? `${amount(drawn)} of ${amount(whole)} points, with every anomaly and extreme` : `All ${amount(whole)} points`;
+  const points = drawn < whole ? `${amount(drawn)} of ${amount(whole)} points, chosen for anomalies and extremes` : `All ${amount(whole)} points`;
   byId("hint").textContent = `${points}. Drag to zoom, double-click to go back.`;
   const [chart] = await Promise.all([unpack(packed), loaded]);
   if (state.turn !== turn) return; // a later click overtook this one
