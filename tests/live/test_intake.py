@@ -106,3 +106,10 @@ def test_lines_of_csv_are_read_as_a_replay_reads_them(take):
 def test_a_misspelt_time_field_is_an_error_before_the_backlog_is_spent(take):
     with pytest.raises(InputError, match="did you mean 'time'"):
         take([GOOD] * 50, time="tme")
+
+
+def test_a_nested_field_is_found_whatever_lies_beside_it_or_in_its_place(take):
+    cards = [{"at": {"shop": "a", "x": [1]}, "y": {}}, {"at.shop": "b"}, {"at": "web"}, 7, [1], None, 10**30]
+    bodies = [json.dumps({"time": NOON, "value": 1, "card": card}).encode() for card in cards]
+    rows = take(bodies, monitor={"key": "card.at.shop", "value": "value"})
+    assert [key for _, key, _ in rows] == ["a", "b", "", "", "", "", ""]

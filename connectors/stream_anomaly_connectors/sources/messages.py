@@ -1,10 +1,11 @@
 """Messages as raw columns. The parsing is that of the file readers, so that both read a row alike."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
@@ -18,6 +19,7 @@ from stream_anomaly_connectors.sources.file_lines import Lines, is_utf8
 from stream_anomaly_connectors.sources.live import Messages
 
 _SAMPLED = 500  # messages
+_NO_OBJECT = str | float | bool | list[Any] | None
 
 
 class Decoded(NamedTuple):
@@ -62,11 +64,25 @@ def decode(messages: Messages, columns: tuple[str, ...]) -> Decoded:
 @lru_cache(8)
 def _decoder(columns: tuple[str, ...]) -> tuple[Any, dict[str, str]]:
     """Decodes only the fields that these columns may lie in. Returns also each one's attribute."""
-    fields = dict.fromkeys(path[0] for name in columns for path in _paths(name))
-    slots = {field: f"f{number}" for number, field in enumerate(fields)}
-    names = {slot: field for field, slot in slots.items()}
-    record = msgspec.defstruct("Record", [(slot, Any, None) for slot in names], rename=names, gc=False)
+    kinds = _kinds(path for name in columns for path in _paths(name))
+    slots = {field: f"f{number}" for number, field in enumerate(kinds)}
+    fields = [(slots[field], kind, None) for field, kind in kinds.items()]
+    record = msgspec.defstruct(
+        "Record", fields, rename=dict(zip(slots.values(), slots, strict=True)), gc=False
+    )
     return msgspec.json.Decoder(record), slots
+
+
+def _kinds(paths: Iterable[tuple[str, ...]]) -> dict[str, Any]:
+    """The type of each first field. Of a nested object, the fields off these paths are passed over."""
+    within = defaultdict(list)
+    for first, *rest in paths:
+        within[first].append(tuple(rest))
+    make: Any = TypedDict
+    return {
+        field: Any if () in rests else make("Part", _kinds(rests), total=False) | _NO_OBJECT
+        for field, rests in within.items()
+    }
 
 
 def _paths(name: str) -> list[tuple[str, ...]]:
