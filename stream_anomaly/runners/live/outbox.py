@@ -28,7 +28,10 @@ CREATE TABLE alerts (
     UNIQUE (sink, id)
 );
 CREATE INDEX by_state ON alerts (state, sink);
-CREATE INDEX by_incident ON alerts (incident)"""
+CREATE INDEX by_incident ON alerts (incident);
+CREATE INDEX by_summary ON alerts (summary, open) WHERE summary NOT NULL"""
+# Left to itself, SQLite would search all of a sink's alerts for those of one incident.
+BY_INCIDENT = "alerts INDEXED BY by_incident"
 
 _ADD = """INSERT OR IGNORE INTO alerts (sink, id, incident, alert, state, open, step, queued, summary)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -132,8 +135,8 @@ class Queue:
 
         def change(connection: sqlite3.Connection) -> None:
             (last,) = connection.execute("SELECT max(turn) FROM alerts").fetchone()
-            query = "SELECT turn FROM alerts WHERE incident = ? AND sink = ? AND state = 'due' ORDER BY turn"
-            turns = connection.execute(query, (alert.incident, self._sink)).fetchall()
+            query = f"SELECT turn FROM {BY_INCIDENT} WHERE incident = ? AND sink = ? AND state = 'due'"
+            turns = sorted(connection.execute(query, (alert.incident, self._sink)))
             moves = [(new, old) for new, (old,) in enumerate(turns, last + 1)]
             connection.executemany("UPDATE alerts SET turn = ? WHERE turn = ?", moves)
 
