@@ -90,7 +90,8 @@ class ConfluentConsumer(_Client):
 
     def poll(self, timeout: float) -> Polled:
         with self._explained():
-            messages, gone = self._client.consume(MOST_MESSAGES, timeout), []
+            messages, gone = self._client.consume(1, timeout), []  # it waits until it has so many
+            messages += self._client.consume(MOST_MESSAGES - 1, 0)
         if any(map(Message.error, messages)):
             # The client gets over its other errors by itself, or else the partition is seen to fall behind.
             failed = [one for one in messages if one.error()]

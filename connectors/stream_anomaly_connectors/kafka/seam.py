@@ -30,7 +30,8 @@ class Consumer(Protocol):
     def seek(self, partition: int, offset: int) -> None:
         """Reads this partition too, from this offset on."""
 
-    def poll(self, timeout: float) -> Polled: ...
+    def poll(self, timeout: float) -> Polled:
+        """Returns as soon as there are messages."""
 
     def positions(self) -> dict[int, int]:
         """The next offsets to read, which pass the markers of transactions too."""

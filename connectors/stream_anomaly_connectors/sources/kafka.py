@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY = 0.5  # seconds
 _LONGEST_LOOK = 3 * PATIENCE
 _COMMIT_EVERY, _COMMIT_AGAIN_AFTER = 2, 300
-_MOST_FRUITLESS = 2000  # polls, which take 40 seconds or more
+_LONGEST_FRUITLESS = 40  # seconds of polling
+_SHORTEST_POLL = 0.02  # what one counts for that brought messages of other partitions
 
 
 class Kafka(Source, Connection):
@@ -41,10 +42,8 @@ class KafkaReader:
         self._consumer: Consumer | None = None
         self._assigned: set[int] = set()
         self._paused: set[int] = set()
-        self._gone: dict[
-            int, int
-        ] = {}  # partitions that wait for a fresh sight of their bounds, and since when
-        self._fruitless: dict[int, int] = {}  # polls in a row
+        self._gone: dict[int, int] = {}  # since when partitions wait for a fresh sight of their bounds
+        self._fruitless: dict[int, float] = {}  # seconds
         self._lookout = _Lookout(source)
         self._lookout.start()
 
@@ -67,7 +66,7 @@ class KafkaReader:
             number: max(end - self._offsets.get(number, 0), 0) for number, (_, end) in sight.bounds.items()
         }
         lag |= dict.fromkeys(self._gone, 1)
-        trouble = trouble or self._stuck(lag, before)
+        trouble = trouble or self._stuck(lag, before, _SHORTEST_POLL if messages.bodies else timeout)
         position = {"topic": self._source.topic, "offsets": dict(self._offsets)}
         return messages, Progress(position, lag, sight.checked, trouble, lost)
 
@@ -103,13 +102,13 @@ class KafkaReader:
             self._gone.pop(number, None)
         return lost
 
-    def _stuck(self, lag: dict[int, int], before: dict[int, int]) -> str | None:
+    def _stuck(self, lag: dict[int, int], before: dict[int, int], waited: float) -> str | None:
         """Time waits for a partition with unread messages, so one that gives none must not go unnoticed."""
         idle = [
             one for one in lag.keys() - self._paused if lag[one] and self._offsets.get(one) == before.get(one)
         ]
-        self._fruitless = {number: self._fruitless.get(number, 0) + 1 for number in idle}
-        stuck = [number for number, polls in self._fruitless.items() if polls > _MOST_FRUITLESS]
+        self._fruitless = {number: self._fruitless.get(number, 0) + waited for number in idle}
+        stuck = [number for number, seconds in self._fruitless.items() if seconds > _LONGEST_FRUITLESS]
         return f"partition {stuck[0]} has unread messages, but gives none" if stuck else None
 
     def _poll(self, consumer: Consumer, timeout: float, paused: set[int]) -> Messages:

@@ -25,7 +25,7 @@ class Progress(NamedTuple):
 
 class Reader(Protocol):
     def read(self, timeout: float, paused: Collection[int]) -> tuple[Messages, Progress]:
-        """What has come, waiting about `timeout` seconds at most. Trouble is reported, not raised."""
+        """May wait `timeout` seconds for a first message. Trouble is reported, not raised."""
 
     def saved(self, position: dict[str, Any]) -> None:
         """All before this position is safe in the state."""

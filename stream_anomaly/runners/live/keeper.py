@@ -24,7 +24,7 @@ from stream_anomaly.runners.live.tick import Tick
 _JOURNAL_EVERY = 1  # seconds, while rows come
 _MOST_UNJOURNALLED = 2 << 20  # bytes, so that an alert never waits long for its commit
 _MOST_JOURNALLED = 256 << 20  # bytes, so that a recovery is short
-_REST = 30  # after a checkpoint, at least so many times its cost
+_REST = 60  # after a checkpoint, at least so many times its cost
 
 Entry = list[tuple[Tick, bytes]]
 

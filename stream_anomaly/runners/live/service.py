@@ -25,9 +25,10 @@ from stream_anomaly_connectors.sources.live import Reader
 
 log = logging.getLogger(__name__)
 
-_BEAT = 0.02  # seconds for which a few messages wait for more, as each batch has a fixed cost
-_FEW = 2000
-_IDLE_BEAT = SECOND // 5
+_IDLE_BEAT = 0.2  # seconds between ticks while nothing comes
+_FEW = 2000  # messages
+# Each batch has a fixed cost. So after a few messages, the next ones gather for some times that cost.
+_GATHER, _SHORTEST_BEAT, _LONGEST_BEAT = 10, 0.02, 0.07
 
 
 def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
@@ -66,20 +67,23 @@ class Loop:
         self._ticked = 0
 
     def turn(self) -> None:
-        start, keeper = time.monotonic(), self._keeper
-        messages, progress = self._reader.read(_BEAT, self._paused)
+        keeper, cpu = self._keeper, time.thread_time()
+        messages, progress = self._reader.read(_IDLE_BEAT, self._paused)
+        start = time.monotonic()
         if progress.trouble:
             self._watchdog.failing(progress.trouble)
         elif progress.checked:
             self._watchdog.working()
         rows, indices = self._intake(messages, keeper.stream.engine.skipped)
         now = time.time_ns()
-        if messages.bodies or progress.lost or abs(now - self._ticked) > _IDLE_BEAT:
+        if messages.bodies or progress.lost or abs(now - self._ticked) > _IDLE_BEAT * SECOND:
             lanes = np.array(messages.lanes, np.int32)[indices].tobytes()
             troubles = bool(progress.trouble), bool(progress.lost)
             keeper.step(Tick(now, progress.position, progress.lag, progress.checked, *troubles, lanes), rows)
             self._ticked, self._paused = now, keeper.stream.to_pause(self._paused)
             self._reader.saved(keeper.position)
         self._status.update(progress, len(messages.bodies))
-        if len(messages.bodies) < _FEW:
-            time.sleep(max(start + _BEAT - time.monotonic(), 0))
+        in_backlog = messages.bodies and any(progress.lag.values())
+        if len(messages.bodies) < _FEW and not in_backlog:
+            beat = min(max(_GATHER * (time.thread_time() - cpu), _SHORTEST_BEAT), _LONGEST_BEAT)
+            time.sleep(max(start + (beat if messages.bodies else _SHORTEST_BEAT) - time.monotonic(), 0))
