@@ -123,7 +123,9 @@ def test_a_broker_restart_is_reported_as_that_and_loses_nothing(tmp_path):
 
     def flow(condition):
         nonlocal now
+        deadline = time.monotonic() + 180
         while not condition():
+            assert time.monotonic() < deadline
             while now < time.time():
                 topic.send(steady(now, now + 1))
                 now += 1
@@ -141,7 +143,7 @@ def test_a_broker_restart_is_reported_as_that_and_loses_nothing(tmp_path):
         ]
         topic.send(steady(now - 100, now))
         with Running(one, content | sources[0]) as first, Running(two, content | sources[1]) as second:
-            flow(lambda: first.metric("rows_total") > 5000 and second.metric("rows_total") > 5000)
+            flow(lambda: "caught up" in first.log and "caught up" in second.log)
             control_kafka("stop")
             try:
                 for run in (first, second):

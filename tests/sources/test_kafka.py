@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
+from kafka import KafkaConsumer
+from kafka.errors import KafkaConnectionError
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.kafka.confluent import ConfluentConsumer
@@ -121,8 +123,23 @@ def test_an_offset_that_expires_is_reported_and_the_rest_is_read(client):
         assert restarted.lost == reading.lost
 
 
+def test_a_poll_that_fails_midway_loses_nothing(monkeypatch):
+    poll, failures = KafkaConsumer.poll, [KafkaConnectionError("reset")]
+
+    def failing_once(*arguments):
+        if (records := poll(*arguments)) and failures:
+            raise failures.pop()
+        return records
+
+    monkeypatch.setattr(KafkaConsumer, "poll", failing_once)
+    topic = Topic()
+    topic.send(numbers(0, 8))
+    with Reading(Kafka.parse(topic.settings("kafka-python"))) as reading:
+        assert (sorted(reading.to_the_end()), failures) == (numbers(0, 8), [])
+
+
 def test_a_partition_that_gives_nothing_of_what_it_has_is_trouble(monkeypatch):
-    monkeypatch.setattr(kafka, "_MOST_FRUITLESS", 3)
+    monkeypatch.setattr(kafka, "_LONGEST_FRUITLESS", 0.05)
     monkeypatch.setattr(ConfluentConsumer, "poll", lambda *_: Polled([], [], int, list))
     topic = Topic()
     topic.send([b"unreachable"], 2)
@@ -216,7 +233,7 @@ def test_a_wrong_password_and_an_unknown_authority_are_named(client):
         assert "certificate" in until(lambda: two.once().trouble).lower()
 
 
-def test_a_commit_that_hangs_is_reported_as_trouble(monkeypatch):
+def test_a_commit_that_hangs_is_trouble_and_messages_wait_until_that_is_over(monkeypatch):
     answered = threading.Event()
     monkeypatch.setattr(kafka, "_LONGEST_LOOK", 2)
     monkeypatch.setattr(PythonConsumer, "commit", lambda *_: answered.wait(60))
@@ -226,8 +243,10 @@ def test_a_commit_that_hangs_is_reported_as_trouble(monkeypatch):
         until(lambda: reader.read(0.05, ())[0].bodies)
         reader.saved({"offsets": {0: 1}})
         assert until(lambda: reader.read(0.05, ())[1].trouble) == "no broker answers"
+        topic.send([b"later"])
+        assert not any(reader.read(0.05, ())[0].bodies for _ in range(20))
         answered.set()
-        until(lambda: not reader.read(0.05, ())[1].trouble)
+        assert until(lambda: reader.read(0.05, ())[0].bodies) == [b"later"]
 
 
 def test_a_password_goes_over_tls_unless_told_otherwise():

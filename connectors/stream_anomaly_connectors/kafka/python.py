@@ -143,6 +143,11 @@ class PythonConsumer(_Client):
                 gone = [one.partition for one in error.args[0]]
             except errors.LogTruncationError as error:
                 gone = [one.partition for one in error.divergent_offsets]
+            except (errors.KafkaError, OSError):
+                # A poll moves past its records before it asks for more, which is what may have failed.
+                for partition, offset in self._positions.items():
+                    self._client.seek(TopicPartition(self._topic, partition), offset)
+                raise
         return Polled(
             [record.value for record in records],
             [record.partition for record in records],
@@ -154,7 +159,8 @@ class PythonConsumer(_Client):
     def positions(self) -> dict[int, int]:
         for one in self._named(self._positions):
             with suppress(errors.KafkaError):  # the next poll meets it again
-                self._positions[one.partition] = self._client.position(one, 0)
+                if (position := self._client.position(one, 0)) is not None:
+                    self._positions[one.partition] = position
         return dict(self._positions)
 
     def pause(self, partitions: Collection[int]) -> None:

@@ -55,10 +55,11 @@ class KafkaReader:
         if sight.checked and time.time_ns() - sight.checked > _LONGEST_LOOK * 1e9:
             trouble = trouble or "no broker answers"  # librdkafka's commit waits for one without limit
         try:
+            # The consumer may find a broker that is back before the lookout does. Its messages must wait,
+            # or the gap before them would be judged as an outage.
             if sight.bounds and not trouble:
                 self._consumer = self._consumer or clients.consumer(self._source, self._source.group)
                 lost = self._assign(self._consumer, sight)
-            if self._consumer:
                 messages = self._poll(self._consumer, timeout, self._assigned.intersection(paused))
         except KafkaTrouble as error:
             trouble = str(error)
