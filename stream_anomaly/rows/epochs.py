@@ -1,5 +1,6 @@
 """Times that are written as numbers."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,11 @@ def from_spreadsheet(days: NDArray[Any]) -> Ints:
 
 
 def looks_like_digits(numbers: NDArray[Any]) -> bool:
-    """2024013123 is also a second of 2034, so ten digits need more evidence than a few rows can give."""
+    """2024013123 is also a second of 2034, so once that is near, ten digits need more than a few rows."""
     middle = np.median(numbers)
     if middle < 10**9:
         return _mostly(from_digits(numbers), "1800", "2100", 0.5)
-    enough = middle >= 10**10 or len(set(numbers.tolist())) > 24
+    enough = middle > time.time() + 366 * DAY // SECOND or len(set(numbers.tolist())) > 24
     return enough and _mostly(from_digits(numbers), "1980", "2065", 0.9)
 
 

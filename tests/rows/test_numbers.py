@@ -1,3 +1,6 @@
+import random
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -53,3 +56,18 @@ def test_the_unlikely_mark_is_ambiguous_until_it_is_named(cell, semicolons):
 )
 def test_which_columns_are_numeric(cells, numeric):
     assert is_numeric(pa.array(cells)) is numeric
+
+
+@pytest.mark.parametrize(("point", "group"), [*product(".", ["", ",", "'"]), *product(",", ["", ".", " "])])
+def test_random_amounts_come_back_as_they_were_written(point, group):
+    chance = random.Random(point + group)
+    amounts = [round(chance.uniform(-1, 1) * 10 ** chance.randint(0, 9), 2) for _ in range(500)]
+
+    def written(amount):
+        digits = f"{abs(amount):,.2f}".translate({ord(","): group, ord("."): point})
+        signed = chance.choice(["-{}", "({})", "{}-"]) if amount < 0 else "{}"
+        return chance.choice(["{}", " {} ", "${}", "{} €", "{}%", "{} EUR", "USD {}"]).format(
+            signed.format(digits)
+        )
+
+    assert Numbers("x")(pa.array(map(written, amounts))).tolist() == amounts

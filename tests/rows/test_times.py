@@ -1,4 +1,5 @@
-from datetime import UTC, datetime, timedelta
+import random
+from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -88,6 +89,11 @@ def test_an_impossible_time_costs_its_own_row_only(cell):
 )
 def test_dates_in_digits_are_no_epochs(digits, moment, kind):
     assert times(pa.array([digits, 0, digits]).cast(kind)) == ns(moment, moment)
+
+
+def test_a_few_hours_in_digits_are_no_seconds_of_the_future(monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1_800_000_000)
+    assert times([2024010100, 2024010101]) == ns("2024-01-01T00", "2024-01-01T01")
 
 
 def test_an_epoch_that_could_be_digits_is_an_epoch():
@@ -188,3 +194,27 @@ def test_a_time_in_the_missing_hour_keeps_its_place():
     assert times(walls, timezone="Europe/Berlin") == ns(
         "2024-03-31T00:59", "2024-03-31T01", "2024-03-31T01:01"
     )
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%dT%H:%M:%S.%f%z",
+        "%Y/%m/%d %H:%M",
+        "%d.%m.%Y %H:%M:%S,%f",
+        "%m/%d/%y %I:%M:%S %p",
+        "%d-%b-%y %H:%M",
+        "%B %d, %Y %I:%M %p",
+        "%d/%b/%Y:%H:%M:%S %z",
+        "%a, %d %b %Y %H:%M:%S %z",
+        "%a %b %d %H:%M:%S %Y",
+        "%Y%m%d%H%M%S",
+    ],
+)
+def test_random_times_read_as_strptime_reads_them(pattern):
+    chance = random.Random(pattern)
+    zones = [timezone(timedelta(minutes=15 * chance.randint(-48, 56))) for _ in range(300)]
+    cells = [datetime.fromtimestamp(chance.uniform(4e8, 2.9e9), zone).strftime(pattern) for zone in zones]
+    moments = [datetime.strptime(cell, pattern) for cell in cells]
+    expected = ns(*(own.replace(tzinfo=None) - (own.utcoffset() or timedelta()) for own in moments))
+    assert times(cells) == times(cells, time_format=pattern) == expected

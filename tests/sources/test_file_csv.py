@@ -173,3 +173,11 @@ def test_decimal_commas_in_one_column_put_another_in_doubt(tmp_path):
     assert read(tmp_path, content)[0][0][1:] == (2686, 1813.12)
     with pytest.raises(InputError, match="--decimal"):
         read(tmp_path, content, values=("views",))
+
+
+def test_short_rows_of_a_wide_file_come_in_chunks_of_bounded_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(file_lines, "MOST_CELLS", 1000)
+    (path := tmp_path / "a.csv").write_text(",".join(f"c{n}" for n in range(100)) + "\n1,2" * 200 + "\n")
+    with open_file(path, "a.csv") as reader:
+        sizes = [len(chunk.rows) for chunk in reader.chunks(reader.headings)]
+    assert (sum(sizes), max(sizes) <= 10) == (200, True)

@@ -6,6 +6,7 @@ import pytest
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources import file_lines
+from stream_anomaly_connectors.sources.file_document import LARGEST_OBJECT
 from tests.rows.helpers import ns, read
 
 T = "2024-01-01T00:00:00Z"
@@ -128,3 +129,10 @@ def test_a_long_array_names_the_object_at_fault(tmp_path):
     rows, skipped = read(tmp_path, json.dumps([*[{"t": T, "x": 1}] * 12_000, 7, {"t": T, "x": float("nan")}]))
     assert len(rows) == 12_001
     assert "a.txt object 12001" in skipped.examples["broken line"]
+
+
+@pytest.mark.parametrize("filling", [b"xxxxxxxx", b'", "a": {}, "b": "'])
+def test_an_object_past_the_limit(tmp_path, filling):
+    content = b'[{"t": "' + filling * (3 * LARGEST_OBJECT // len(filling)) + b'"}]'
+    with pytest.raises(InputError, match="object of more than 32 MB"):
+        read(tmp_path, content)

@@ -75,16 +75,19 @@ def _text_reader(lines: Lines, stack: ExitStack) -> Reader:
             f"{lines.name} is not CSV, JSON, Parquet or a workbook; if it is text, {ENCODING_HINT}"
         )
     if _JSON_DOCUMENT.match(start):
-        from stream_anomaly_connectors.sources.file_document import as_json_lines
-
-        with ExitStack() as brief:
-            lines = Lines(
-                _save(as_json_lines(_save(lines.pieces(BLOCK), brief), lines.name), stack), lines.name
-            )
-        return JsonReader(lines, lines.head(), "object")
+        return _document_reader(lines, stack)
     objects = [bool(_JSON_OBJECT.match(line)) for line in start.lstrip().splitlines()[:6]]
     is_json = any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
     return (JsonReader if is_json else CsvReader)(lines, lines.head())
+
+
+def _document_reader(lines: Lines, stack: ExitStack) -> Reader:
+    from stream_anomaly_connectors.sources.file_document import as_json_lines, within_limit
+
+    with ExitStack() as brief:
+        text = _save(within_limit(lines.pieces(BLOCK), lines.name), brief)
+        lines = Lines(_save(as_json_lines(text, lines.name), stack), lines.name)
+    return JsonReader(lines, lines.head(), "object")
 
 
 def _pieces(stream: IO[bytes], start: bytes = b"") -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from stream_anomaly.errors import InputError
 
 MOST_COLUMNS = 10_000
+MOST_CELLS = 1 << 22  # in a chunk
 BROKEN_LINE = "broken line"
 
 

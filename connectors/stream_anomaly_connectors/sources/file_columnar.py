@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources.file_base import Chunk, column_names, flat, one_batch
+from stream_anomaly_connectors.sources.file_base import MOST_CELLS, Chunk, column_names, flat, one_batch
 
 _ROWS = 1 << 18
-_CELLS = 1 << 22
 _SAMPLE_ROWS = 5000
 
 
@@ -38,7 +37,7 @@ class _Columnar:
 
     def _chunks(self, columns: Sequence[str], most: int) -> Iterator[Chunk]:
         done = 0
-        for part in self._parts(columns, min(most, _CELLS // max(len(columns), 1))):
+        for part in self._parts(columns, min(most, MOST_CELLS // max(len(columns), 1))):
             self.progress = (done + len(part)) / self._rows
             yield Chunk(one_batch(part), range(done + 1, done + 1 + len(part)))
             done += len(part)

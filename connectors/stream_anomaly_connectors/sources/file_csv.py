@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from stream_anomaly_connectors.sources.file_base import Chunk, one_batch, quote_line
 from stream_anomaly_connectors.sources.file_layout import Layout, find_layout
-from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
+from stream_anomaly_connectors.sources.file_lines import Lines, count_lines, halved
 from stream_anomaly_connectors.sources.file_quotes import LINE, Quotes
 
 
@@ -39,7 +39,7 @@ class CsvReader:
 
     def _chunks(self, blocks: Iterable[bytes], columns: Sequence[str]) -> Iterator[Chunk]:
         line, rest = 1, b""
-        for block in blocks:
+        for block in (piece for whole in blocks for piece in halved(whole, len(self._layout.names))):
             start = 0
             while line <= self._layout.skip and start < len(block) and (title := LINE.match(block, start)):
                 start, line = title.end(), line + 1

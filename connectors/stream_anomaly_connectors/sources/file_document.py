@@ -1,7 +1,7 @@
 """JSON that isn't one object a line, as JSON Lines: an array, indented objects, or an API's answer."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -29,11 +29,23 @@ def as_json_lines(path: Path, name: str) -> Iterator[bytes]:
                 yield text.translate(bytes.maketrans(b"\r\n\0", b"  \n"))
     except (duckdb.Error, OSError, json.JSONDecodeError, RecursionError) as error:
         if "maximum_object_size" in str(error):
-            raise InputError(
-                f"{name} has a JSON object of more than {LARGEST_OBJECT >> 20} MB, which is the limit"
-            ) from None
+            raise _too_large(name) from None
         cause = str(error).split("\n")[0].rpartition(f'{path}"')[2].strip(" ,:")
         raise InputError(f"{name} is broken JSON: {cause}") from None
+
+
+def within_limit(pieces: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """Stops at an endless object before all of it has been unpacked."""
+    endless = 0
+    for piece in pieces:
+        endless = 0 if b"}" in piece else endless + len(piece)
+        if endless > LARGEST_OBJECT:
+            raise _too_large(name)
+        yield piece
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name} has a JSON object of more than {LARGEST_OBJECT >> 20} MB, which is the limit")
 
 
 def _rows_within(text: str, name: str) -> list[Any]:
@@ -47,8 +59,9 @@ def _rows_within(text: str, name: str) -> list[Any]:
             return [{**row["metric"], "time": t, "value": x} for row in rows for t, x, *_ in row["values"]]
         return rows
     columns = list(document.values()) if isinstance(document, dict) else []
-    if columns and all(isinstance(column, dict) for column in columns):  # as pandas writes by default
-        return [{"column1": row} | {own: document[own].get(row) for own in document} for row in columns[0]]
+    if columns and all(isinstance(own, dict) and own.keys() == columns[0].keys() for own in columns):
+        # pandas' default: each column maps the index to its cells.
+        return [{"column1": row} | {own: document[own][row] for own in document} for row in columns[0]]
     return [document]
 
 

@@ -13,14 +13,13 @@ import pyarrow as pa
 import pyarrow.json
 
 from stream_anomaly_connectors.sources.file_base import Chunk, check_width, flat, one_batch, quote_line
-from stream_anomaly_connectors.sources.file_lines import Lines, count_lines
+from stream_anomaly_connectors.sources.file_lines import Lines, count_lines, halved
 
 Field = tuple[str, ...]
 Tree = dict[str, "Tree | set[type]"]  # the fields within an object, or the types of one field
 
 _DEEPEST = 32  # what lies deeper stays JSON text
 _HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")  # JSON can spell it, but no column can be named with it
-_MOST_CELLS = 1 << 22
 _OBJECT, _ANY = msgspec.json.Decoder(dict), msgspec.json.Decoder()
 _KINDS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
@@ -45,7 +44,7 @@ class JsonReader:
 
     def sample(self) -> pa.RecordBatch:
         names = self.headings
-        return self._read(next(_pieces(self._lines.head(), len(names))), 1, names)[0].rows
+        return self._read(next(halved(self._lines.head(), len(names))), 1, names)[0].rows
 
     def discover(self) -> None:
         for block in self._lines.blocks():
@@ -61,7 +60,7 @@ class JsonReader:
     def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
         line = 1
         for block in self._lines.blocks():
-            for piece in _pieces(block, len(columns)):
+            for piece in halved(block, len(columns)):
                 chunk, line = self._read(piece, line, columns)
                 yield chunk
 
@@ -143,16 +142,6 @@ def _records(block: bytes, line: int) -> tuple[list[dict[str, Any]], Sequence[in
         elif text.strip():
             broken.append((place, text))
     return records, places, broken
-
-
-def _pieces(block: bytes, columns: int) -> Iterator[bytes]:
-    """Where each line has only a few of very many fields, a whole block's cells would fill the memory."""
-    middle = block.find(b"\n", len(block) // 2, -1) + 1
-    if middle and columns > 8 and count_lines(block) * columns > _MOST_CELLS:
-        yield from _pieces(block[:middle], columns)
-        yield from _pieces(block[middle:], columns)
-    else:
-        yield block
 
 
 def decode_loosely(text: bytes) -> Any:

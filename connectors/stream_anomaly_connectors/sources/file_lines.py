@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.sources.file_base import MOST_CELLS
 from stream_anomaly_connectors.sources.file_packed import unpacked
 
 LONGEST_LINE = 4 << 20
@@ -82,6 +83,16 @@ class Lines:
 
 def count_lines(block: bytes) -> int:
     return 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
+
+
+def halved(block: bytes, columns: int) -> Iterator[bytes]:
+    """Where each line fills only a few of very many columns, a whole block's cells would fill the memory."""
+    middle = block.find(b"\n", len(block) // 2, -1) + 1
+    if middle and columns > 8 and count_lines(block) * columns > MOST_CELLS:
+        yield from halved(block[:middle], columns)
+        yield from halved(block[middle:], columns)
+    else:
+        yield block
 
 
 def is_utf8(data: bytes) -> bool:
