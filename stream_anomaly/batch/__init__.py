@@ -6,12 +6,13 @@ array([9])
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache, wraps
 from importlib import import_module
-from inspect import unwrap
+from inspect import signature
 from typing import Any, NamedTuple
 
 from stream_anomaly.batch.parameters import check_parameters
-from stream_anomaly.batch.result import Result
+from stream_anomaly.batch.result import Origin, Result
 from stream_anomaly.errors import InputError, suggest
 
 __all__ = ["METHODS", "Method", "Result", "find_method"]
@@ -23,18 +24,16 @@ class Method(NamedTuple):
     multivariate: bool = False
     categories: bool = False
 
-    @property
-    def function(self) -> Callable[..., Result]:
-        function: Callable[..., Result] = __getattr__(self.name)
-        return function
-
     def check(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Every parameter's value, checked before there are data. Text such as "3" is converted."""
-        return check_parameters(self.function, parameters)
+        return check_parameters(_load(self.name), parameters)
+
+    def origin(self, data: Any, parameters: Mapping[str, Any]) -> Origin:
+        return Origin(self.name, data, self.check(parameters), _checked)
 
     def with_parameters(self, parameters: Mapping[str, Any]) -> Callable[[Any, Any], Result]:
         """A function of data and their times, or None, that doesn't check the parameters at each call."""
-        function, checked = unwrap(self.function), self.check(parameters)
+        function, checked = _load(self.name), self.check(parameters)
         if "times" in checked:
             return lambda data, times: function(data, **checked | {"times": times})
         return lambda data, times: function(data, **checked)
@@ -82,8 +81,33 @@ def find_method(name: str) -> Method:
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"batch has no {name!r}; {suggest(name, _MODULES)}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return _checked(name)
 
 
 def __dir__() -> list[str]:
     return [*__all__, *_MODULES]
+
+
+def _load(name: str) -> Any:
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+@cache
+def _checked(name: str) -> Callable[..., Any]:
+    """As users call it: a bad parameter is an InputError, and the result can plot itself."""
+    function = _load(name)
+    known = signature(function)
+    first = next(iter(known.parameters))
+
+    @wraps(function)
+    def call(*args: Any, **named: Any) -> Any:
+        given = {**known.bind_partial(*args).arguments, **named}
+        data = [given.pop(first)] if first in given else []
+        parameters = check_parameters(function, given)
+        result = function(*data, **parameters)
+        if isinstance(result, Result):
+            result.origin = Origin(name, data[0], parameters, _checked)
+        return result
+
+    call.__module__ = __name__  # where pickle finds it
+    return call

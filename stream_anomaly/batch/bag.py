@@ -7,13 +7,12 @@ from numpy.typing import ArrayLike
 
 from stream_anomaly.batch.depth import Regions, depths
 from stream_anomaly.batch.inputs import Table, limit_pairs
-from stream_anomaly.batch.parameters import Positive, checked
+from stream_anomaly.batch.parameters import Positive
 from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Floats
 
 
-@checked
 def bagplot(x: ArrayLike, factor: Positive = 3.0) -> Result:
     """The bag holds the deepest half of the rows. Scores are bag radii from the depth median."""
     table = Table.of(x, 6)

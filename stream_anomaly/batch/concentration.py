@@ -17,9 +17,9 @@ class Lorenz(NamedTuple):
 
     def plot(self) -> Any:
         """A plotly figure."""
-        from stream_anomaly.report.plots_column import lorenz_curve
+        from stream_anomaly.plots.column import lorenz_curve
 
-        return lorenz_curve(self)
+        return lorenz_curve(*self)
 
 
 def gini(x: ArrayLike, corrected: bool = False) -> float:

@@ -13,22 +13,23 @@ _SLACK = 1e-10
 
 
 def depths(points: Floats) -> Ints:
-    """Each row's exact depth, by turning a line about it: O(n² log n) time and O(n) memory."""
+    """Each row's exact depth, by turning a line about each distinct one: O(n² log n) time and O(n) memory."""
     xs, ys = np.ascontiguousarray(points.T)
-    found, size = np.empty(len(points), np.int64), _CELLS // len(points) + 1
-    for start in range(0, len(points), size):
-        keys = _angles(xs, ys, start, min(start + size, len(points)))
+    _, firsts, which = np.unique(xs + 1j * ys, return_index=True, return_inverse=True)
+    found, size = np.empty(len(firsts), np.int64), _CELLS // len(points) + 1
+    for start in range(0, len(firsts), size):
+        keys = _angles(xs, ys, firsts[start : start + size])
         keys.sort(axis=1)
         found[start : start + size] = _sweep(keys)
-    return found
+    return np.asarray(found[which])
 
 
 @kernel
-def _angles(xs: Floats, ys: Floats, start: int, end: int) -> Ints:
+def _angles(xs: Floats, ys: Floats, origins: Ints) -> Ints:
     """Keys that sort like the angle of the line to each row, and are odd if it's behind; -1 if equal."""
-    keys = np.empty((end - start, len(xs)), np.int64)
-    for row in range(end - start):
-        x, y = xs[start + row], ys[start + row]
+    keys = np.empty((len(origins), len(xs)), np.int64)
+    for row in range(len(origins)):
+        x, y = xs[origins[row]], ys[origins[row]]
         for i in range(len(xs)):
             dx, dy = xs[i] - x, ys[i] - y
             behind = (dy < 0) | ((dy == 0) & (dx < 0))

@@ -5,13 +5,12 @@ from numpy.typing import ArrayLike
 
 from stream_anomaly.batch.band import MAD_TO_SIGMA, banded, mean_and_sd, ratio
 from stream_anomaly.batch.inputs import column, present
-from stream_anomaly.batch.parameters import Count, Positive, checked
+from stream_anomaly.batch.parameters import Count, Positive
 from stream_anomaly.batch.result import Result
 
 _MEAN_DEVIATION_TO_SIGMA = np.sqrt(np.pi / 2)
 
 
-@checked
 def zscore(x: ArrayLike, threshold: Positive = 3.0) -> Result:
     """|x - mean| / sd. The figure `z` keeps the sign."""
     values = column(x, 3)
@@ -19,7 +18,6 @@ def zscore(x: ArrayLike, threshold: Positive = 3.0) -> Result:
     return banded(values, mean, sd, threshold, mean=mean, sd=sd, z=ratio(values - mean, sd))
 
 
-@checked
 def robust_z(x: ArrayLike, threshold: Positive = 3.0, constant: Positive = MAD_TO_SIGMA) -> Result:
     """|x - median| / (constant MAD). The figure `z` keeps the sign.
 
@@ -33,7 +31,6 @@ def robust_z(x: ArrayLike, threshold: Positive = 3.0, constant: Positive = MAD_T
     return banded(values, median, scale, threshold, median=median, mad=mad, z=ratio(values - median, scale))
 
 
-@checked
 def hampel(
     x: ArrayLike,
     threshold: Positive = 3.0,

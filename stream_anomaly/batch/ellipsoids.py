@@ -11,7 +11,7 @@ from stream_anomaly.batch.band import mean_and_sd
 from stream_anomaly.batch.inputs import Table, require_rows
 from stream_anomaly.batch.mcd_factors import consistency_factor, small_sample_factor
 from stream_anomaly.batch.mcd_search import best_subset, independent_columns
-from stream_anomaly.batch.parameters import Probability, Seed, checked
+from stream_anomaly.batch.parameters import Probability, Seed
 from stream_anomaly.batch.result import Result
 from stream_anomaly.points import Floats
 
@@ -59,7 +59,6 @@ class _Ellipsoid(NamedTuple):
         return Result(table.in_place(distances), threshold, model=table.model(self.distances), **figures)
 
 
-@checked
 def mahalanobis(x: ArrayLike, prob: Probability = 0.975) -> Result:
     """Scores are squared distances, and the threshold is the chi-square quantile at `prob`."""
     table = Table.of(x)
@@ -68,7 +67,6 @@ def mahalanobis(x: ArrayLike, prob: Probability = 0.975) -> Result:
     return fit.judge(table, fit.distances(table.rows), fit.quantile(prob))
 
 
-@checked
 def mcd(
     x: ArrayLike,
     prob: Probability = 0.975,

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from stream_anomaly.batch.band import MAD_TO_SIGMA, banded
 from stream_anomaly.batch.inputs import column, require_rows
 from stream_anomaly.batch.medians import median_and_mad
-from stream_anomaly.batch.parameters import Count, Probability, checked
+from stream_anomaly.batch.parameters import Count, Probability
 from stream_anomaly.batch.result import Result
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
@@ -38,7 +38,6 @@ class Steps(NamedTuple):
         return float(self.centers[step]), float(self.scales[step]), float(self.critical[step])
 
 
-@checked
 def rosner(x: ArrayLike, max_outliers: Count | None = None, alpha: Probability = 0.05) -> Result:
     """Rosner's test for up to `max_outliers` outliers: by default 10, or under half of a small sample."""
     values = column(x, 3)

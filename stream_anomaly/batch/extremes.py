@@ -10,7 +10,7 @@ from scipy.special import ndtr, roots_legendre, stdtr
 from stream_anomaly.batch.band import banded, between, mean_and_sd, ratio
 from stream_anomaly.batch.esd import critical_value
 from stream_anomaly.batch.inputs import column, present
-from stream_anomaly.batch.parameters import Probability, checked
+from stream_anomaly.batch.parameters import Probability
 from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Floats
@@ -19,7 +19,6 @@ from stream_anomaly.points import Floats
 _DIXON_RATIOS = {7: (1, 0), 10: (1, 1), 13: (2, 1), 30: (2, 2)}
 
 
-@checked
 def grubbs(x: ArrayLike, two_sided: bool = True, opposite: bool = False, alpha: Probability = 0.05) -> Result:
     """Tests the value farthest from the mean, or with `opposite` the one at the other end. Scores are |z|."""
     values = column(x, 3)
@@ -44,7 +43,6 @@ def grubbs(x: ArrayLike, two_sided: bool = True, opposite: bool = False, alpha: 
     )
 
 
-@checked
 def dixon(x: ArrayLike, two_sided: bool = True, opposite: bool = False, alpha: Probability = 0.05) -> Result:
     """Tests the gap beside the value farthest from the mean, for 3 to 30 values.
 

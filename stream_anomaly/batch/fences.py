@@ -9,7 +9,7 @@ from pydantic import Field
 
 from stream_anomaly.batch.band import between, fenced
 from stream_anomaly.batch.inputs import column, present
-from stream_anomaly.batch.parameters import Positive, checked
+from stream_anomaly.batch.parameters import Positive
 from stream_anomaly.batch.result import Result
 from stream_anomaly.batch.skew import medcouple
 from stream_anomaly.points import Floats
@@ -18,13 +18,11 @@ Quartiles = Literal["type7", "hinges"]
 Exponent = Annotated[float, Field(ge=-100, le=100)]
 
 
-@checked
 def iqr(x: ArrayLike, k: Positive = 1.5, quartiles: Quartiles = "type7") -> Result:
     """Tukey's fences. Scores are interquartile ranges beyond the nearer quartile."""
     return _boxplot(column(x, 4), k, quartiles, 1.0, 1.0)
 
 
-@checked
 def adjusted_boxplot(x: ArrayLike, k: Positive = 1.5, a: Exponent = -4.0, b: Exponent = 3.0) -> Result:
     """Hubert and Vandervieren's fences, which stretch to the side of the skew."""
     values = column(x, 4)
@@ -33,7 +31,6 @@ def adjusted_boxplot(x: ArrayLike, k: Positive = 1.5, a: Exponent = -4.0, b: Exp
     return _boxplot(values, k, "hinges", exp(below * skew), exp(above * skew), medcouple=skew)
 
 
-@checked
 def percentile(
     x: ArrayLike,
     lower_prob: Annotated[float, Field(ge=0, le=0.5)] = 0.025,

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from pydantic import Field
 
 from stream_anomaly.batch.inputs import Table
-from stream_anomaly.batch.parameters import Probability, Seed, checked
+from stream_anomaly.batch.parameters import Probability, Seed
 from stream_anomaly.batch.result import Result
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
@@ -18,7 +18,6 @@ _BLOCK = 256  # rows that go down a tree side by side
 _at = np.uint64  # spares Numba's test for negative indices
 
 
-@checked
 def isolation_forest(
     x: ArrayLike,
     trees: Annotated[int, Field(ge=1, le=2000)] = 100,

@@ -10,7 +10,7 @@ import pandas as pd
 from stream_anomaly.batch.density import OutlierFactors, Space, distinct
 from stream_anomaly.batch.inputs import column, like_fitted, limit_pairs, require_rows
 from stream_anomaly.batch.nearest import in_blocks, nearest, replace_farthest
-from stream_anomaly.batch.parameters import Count, Positive, checked
+from stream_anomaly.batch.parameters import Count, Positive
 from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
@@ -22,7 +22,6 @@ _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
 _BLOCK = 1024  # rows whose columns stay in the cache
 
 
-@checked
 def gower_lof(
     frame: Any, k: Count = 10, threshold: Positive = 2.0, logical: Logical = "asymmetric"
 ) -> Result:
@@ -31,8 +30,8 @@ def gower_lof(
     coding = _Coding(frame, 1.0 if logical == "factor" else 1e-100)
     filled = ~np.isnan(coding.rows).all(axis=1)
     require_rows(int(filled.sum()), k + 1)
-    limit_pairs(int(filled.sum()))
     places, which, counts = distinct(coding.rows[filled])
+    limit_pairs(len(places))
     blocks = in_blocks(places, min(_BLOCK, len(places)))
 
     def fill(queries: Floats, distances: Floats, found: Ints) -> None:
@@ -48,7 +47,6 @@ def gower_lof(
     return Result(scores, threshold, model=score_new)
 
 
-@checked
 def gower_distances(frame: Any, logical: Logical = "asymmetric") -> Floats:
     """The whole square matrix, as R's `daisy` has it: NaN for two rows with nothing to compare."""
     coding = _Coding(frame, float(logical == "factor"))

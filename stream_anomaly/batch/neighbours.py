@@ -9,7 +9,7 @@ from stream_anomaly.batch.band import mean_and_sd
 from stream_anomaly.batch.density import OutlierFactors, Space, distinct
 from stream_anomaly.batch.inputs import Table
 from stream_anomaly.batch.nearest import nearest
-from stream_anomaly.batch.parameters import Count, Positive, checked
+from stream_anomaly.batch.parameters import Count, Positive
 from stream_anomaly.batch.result import Result
 from stream_anomaly.batch.sieve import Sieve
 from stream_anomaly.batch.tree import Tree, tree_order
@@ -18,7 +18,6 @@ from stream_anomaly.points import Floats, Ints
 _MOST_FOR_A_TREE = 12  # columns; with more, it rules out too few rows
 
 
-@checked
 def knn(x: ArrayLike, k: Count = 10, standardize: bool = False, threshold: Positive | None = None) -> Result:
     """The mean distance to the k nearest rows. The default threshold is a fence on the scores' logarithms."""
     table = Table.of(x, k + 1)
@@ -32,7 +31,6 @@ def knn(x: ArrayLike, k: Count = 10, standardize: bool = False, threshold: Posit
     )
 
 
-@checked
 def lof(x: ArrayLike, k: Count = 10, standardize: bool = True, threshold: Positive = 2.0) -> Result:
     """The local outlier factor: about 1 inside a cluster, and 2 where its neighbours are twice as dense."""
     table = Table.of(x, k + 1)

@@ -1,12 +1,21 @@
 """What every batch method returns."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.points import Flags, Floats, Ints
+
+
+class Origin(NamedTuple):
+    """What a plot needs besides the result."""
+
+    method: str
+    data: Any  # the caller's, not a copy
+    parameters: dict[str, Any]
+    find: Callable[[str], Callable[..., Any]]  # another method, to draw beside this one
 
 
 class Result:
@@ -17,8 +26,7 @@ class Result:
     `center`, `lower` and `upper`: numbers, or arrays where the band moves from row to row.
     """
 
-    origin: tuple[str, Any, dict[str, Any]]
-    """The method's name, the caller's data (not a copy) and the parameters."""
+    origin: Origin
 
     def __init__(
         self,
@@ -47,7 +55,7 @@ class Result:
 
     def plot(self, kind: str | None = None, columns: Sequence[Any] | None = None) -> Any:
         """A plotly figure, by default of the kind that suits the method. `columns` names the two axes."""
-        from stream_anomaly.report.plots import plot
+        from stream_anomaly.plots.kinds import plot
 
         return plot(self, kind, columns)
 

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field
 from stream_anomaly.batch.band import ratio
 from stream_anomaly.batch.esd import Direction, esd
 from stream_anomaly.batch.inputs import column
-from stream_anomaly.batch.parameters import Count, Probability, checked
+from stream_anomaly.batch.parameters import Count, Probability
 from stream_anomaly.batch.result import Result
 from stream_anomaly.durations import DAY, HOUR, format_duration, parse_duration
 from stream_anomaly.errors import InputError
@@ -29,7 +29,6 @@ def _points_or_duration(period: Any) -> int | timedelta:
     return int(period)
 
 
-@checked
 def shesd(
     x: ArrayLike,
     period: Annotated[int | timedelta, BeforeValidator(_points_or_duration)],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_anomaly.cli.terminal import print_table
-from stream_anomaly.report.style import counted
+from stream_anomaly.plots.style import counted
 from stream_anomaly.rows.arrays import to_arrow
 from stream_anomaly.rows.columns import find
 from stream_anomaly.runners.scan import Run, Scan

@@ -1,7 +1,7 @@
 """`stream-anomaly scan`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -83,10 +83,11 @@ def scan(
         sheet=sheet,
         encoding=encoding or "utf-8",
     )
+    given = options.parameters(parameters)
     as_json = bool(out and tables.form_of(out) == "json")
-    found = runner.scan(files, request, chosen, options.parameters(parameters), as_json)
+    found = runner.scan(files, request, chosen, given, as_json)
     if plot:
-        _write_plot(found, chosen, plot, plot_kind)
+        _write_plot(found, chosen, given, plot, plot_kind)
     if out:
         _write_table(found, out, treat)
     show = note if out == outputs.STANDARD else lambda line: print(printable(line))
@@ -115,11 +116,13 @@ def _write_table(found: "Scan", path: Path, treatment: str | None) -> None:
         write(table)
 
 
-def _write_plot(found: "Scan", method: "Method", path: Path, kind: str | None) -> None:
+def _write_plot(
+    found: "Scan", method: "Method", parameters: dict[str, Any], path: Path, kind: str | None
+) -> None:
     import pandas as pd
 
     from stream_anomaly.cli.outputs import replacing
-    from stream_anomaly.report.plots import write_plot
+    from stream_anomaly.plots.kinds import write_plot
     from stream_anomaly.runners.scan import as_data
 
     run = found.runs[0]
@@ -128,6 +131,6 @@ def _write_plot(found: "Scan", method: "Method", path: Path, kind: str | None) -
     frame = pd.DataFrame(as_data(found.values, run.columns, run.rows, method)).set_axis(run.columns, axis=1)
     if found.times is not None:
         frame.index = pd.DatetimeIndex(found.times[run.rows])
-    run.result.origin = method.name, frame, found.parameters
+    run.result.origin = method.origin(frame, parameters)
     with replacing(path) as scratch:
-        write_plot(run.result, scratch, kind=kind)
+        write_plot(run.result.plot(kind), scratch)

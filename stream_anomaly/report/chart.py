@@ -7,10 +7,10 @@ import numpy as np
 
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.engine.wording import number
+from stream_anomaly.plots.style import AMBER, BLUE, GREY, RED, Spec, band, dots, faint, line
 from stream_anomaly.points import Floats, Ints
 from stream_anomaly.report.incidents import Incident
 from stream_anomaly.report.recording import POINT, Kept
-from stream_anomaly.report.style import AMBER, BLUE, GREY, RED, Spec, band, dots, faint, line
 
 ToLocal = Callable[[Ints], Ints]
 """From UTC to the wall clock."""

@@ -12,12 +12,12 @@ import pandas as pd
 
 from stream_anomaly.engine.scores import heading
 from stream_anomaly.errors import InputError, suggest
+from stream_anomaly.plots.figures import Figure, figure
+from stream_anomaly.plots.style import AMBER, RED, counted, literal
 from stream_anomaly.points import Ints
 from stream_anomaly.report.chart import SHADING_AXIS, chart
-from stream_anomaly.report.figures import Figure, figure
 from stream_anomaly.report.incidents import Incident, strongest_first
 from stream_anomaly.report.recording import POINT, Kept, thinned
-from stream_anomaly.report.style import AMBER, RED, counted, literal
 
 _MOST_ROWS = 10
 _MOST_POINTS = 12_000  # in a chart; a notebook keeps its outputs

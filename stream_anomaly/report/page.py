@@ -14,10 +14,10 @@ import numpy as np
 from plotly.offline import get_plotlyjs
 
 from stream_anomaly.engine import wording
+from stream_anomaly.plots.style import CONFIG, FONT
 from stream_anomaly.report.chart import SHADING_AXIS, ToLocal, chart, wall_clock
 from stream_anomaly.report.incidents import Incident, incidents_of, strongest_first
 from stream_anomaly.report.recording import POINT, Kept, Recording, by_chart, concatenated, thinned
-from stream_anomaly.report.style import CONFIG, FONT
 from stream_anomaly.runners.replay import Replayed
 from stream_anomaly.zone import as_datetime, to_local
 

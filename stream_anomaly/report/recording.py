@@ -13,8 +13,8 @@ from stream_anomaly.engine.readings import Reading
 from stream_anomaly.engine.scores import Scored
 from stream_anomaly.engine.series import Series
 from stream_anomaly.engine.watcher import Watcher
+from stream_anomaly.plots.thinning import extremes, near
 from stream_anomaly.points import Flags, Ints
-from stream_anomaly.report.thinning import extremes, near
 
 POINT = np.dtype(
     [(name, np.int64) for name in ("chart", "position", "time")]  # the position counts the chart's points

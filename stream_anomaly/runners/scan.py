@@ -35,7 +35,6 @@ class Run(NamedTuple):
 class Scan:
     table: WholeTable
     request: Request
-    parameters: dict[str, Any]
     values: dict[str, Any]  # the judged columns, with a cell for each of the table's rows
     times: Ints | None
     runs: list[Run]  # those with the most outliers first
@@ -77,7 +76,7 @@ def scan(
     if failures:
         notes.append(f"not judged: {len(failures):,} of {len(failures) + len(runs):,}; {failures[0]}")
     runs.sort(key=lambda run: -len(run.result.indices))
-    return Scan(table, request, method.check(parameters), values, times, runs, scores, outliers, notes)
+    return Scan(table, request, values, times, runs, scores, outliers, notes)
 
 
 def as_data(values: Mapping[str, Any], columns: list[str], rows: Ints, method: Method) -> Any:

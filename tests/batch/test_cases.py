@@ -129,7 +129,7 @@ def test_bagplot_where_most_rows_are_one_point(random):
         (batch.bagplot, np.arange(20).reshape(10, 2) / 10, "lie on one line"),
         (batch.bagplot, np.eye(9), "takes two columns, not 9"),
         (batch.bagplot, np.zeros((100_001, 2)), "up to 100,000"),
-        (batch.gower_lof, np.zeros((100_001, 2)), "up to 100,000"),
+        (batch.gower_lof, np.arange(100_001), "up to 100,000"),
         (batch.dixon, range(31), "up to 30 values"),
         (lambda x: batch.shesd(x, period=4, max_anoms=0.01), range(50), "allows no outlier"),
         (batch.gini, [3, -1], "amounts of 0 or more"),

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import stream_anomaly as sa
 from stream_anomaly import batch
-from stream_anomaly.report.plots import write_plot
+from stream_anomaly.plots.kinds import write_plot
 from tests.helpers import noise, series
 from tests.report.data import HOSTILE, calm, hosts
 
@@ -106,7 +106,7 @@ def test_plots_draw_offline_with_names_as_text(visit, tmp_path):
         "detect": (sa.detect(hosts(name), key="host", detector="robust-z"), [name]),
     }
     for file, (result, texts) in results.items():
-        write_plot(result, tmp_path / f"{file}.html")
+        write_plot(result.plot(), tmp_path / f"{file}.html")
         page = visit(tmp_path / f"{file}.html")
         for text in texts:
             expect(page.locator(".plot-container")).to_contain_text(text)

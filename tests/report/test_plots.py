@@ -27,7 +27,7 @@ def named(figure, name):
 def test_every_method_marks_its_outlier(name):
     method, values = batch.METHODS[name], np.append(noise(29), np.nan)
     values[7] = 150
-    result = method.function(
+    result = getattr(batch, name)(
         cloud() if method.multivariate else values, **{"period": 5} if name == "shesd" else {}
     )
     marks = next(trace for trace in named(result.plot(), "outliers") if trace.type == "scatter")
@@ -94,6 +94,14 @@ def test_large_tables_are_thinned_but_keep_their_outliers():
         assert len(named(figure, "outliers")[0].x) == len(result.indices)
         assert max(len(trace.x) for trace in figure.data) < 11_000
         assert "drawn" in figure.layout.title.subtitle.text
+
+
+def test_of_very_many_outliers_the_strongest_are_drawn():
+    values = np.random.default_rng(0).lognormal(size=300_000)
+    figure = batch.iqr(values).plot()
+    drawn = named(figure, "outliers")[0].y
+    assert len(drawn) <= 10_000 and set(np.sort(values)[-1000:]) <= set(drawn)
+    assert f"of which {len(drawn):,} are drawn" in figure.layout.title.subtitle.text
 
 
 def test_constant_and_single_columns_can_be_plotted():

@@ -6,20 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError, suggest
-from stream_anomaly.points import Ints
-from stream_anomaly.report.figures import Figure, figure
-from stream_anomaly.report.style import counted, literal
+from stream_anomaly.plots.figures import Figure, figure
+from stream_anomaly.plots.style import counted, literal
+from stream_anomaly.points import Floats, Ints
 
-MOST_DOTS = 10_000  # besides outliers, which are all drawn
+MOST_DOTS = 10_000  # of outliers, and of the other rows
+
+Result = Any  # a batch method's; they lie above this folder
 
 
 class Subject:
     def __init__(self, result: Result, columns: Sequence[Any] | None) -> None:
         self.result = result
-        self.method, self.data, self.parameters = result.origin
-        data = self.data
+        self.method, self._data, self.parameters, self._find = result.origin
+        data = self._data
         self.frame = data.to_frame() if isinstance(data, pd.Series) else pd.DataFrame(data)
         if isinstance(self.frame.columns, pd.RangeIndex) or list(self.frame.columns) == [0]:
             width = self.frame.shape[1]
@@ -27,9 +28,21 @@ class Subject:
         else:
             self.names = [literal(name) for name in self.frame.columns]
         self.pair = self._places(columns) if columns is not None else self._numbers_first()[:2]
+        self.outliers = drawn_outliers(result)
+        """Those that are drawn."""
+
+    def fit(self, method: str, *parameters: Any) -> Result:
+        """This result, or another method's for the same data."""
+        return self.result if method == self.method else self._find(method)(self._data, *parameters)
+
+    def numbers(self, place: int = 0) -> Floats:
+        return np.asarray(self.frame.iloc[:, place].to_numpy(np.float64, na_value=np.nan))
 
     def figure(self, title: str, note: str = "", **layout: Any) -> Figure:
         found = f"{counted(len(self.result.indices), 'outlier')} in {counted(len(self.frame), 'row')}"
+        found += f", of which {len(self.outliers):,} are drawn" * (
+            len(self.outliers) < len(self.result.indices)
+        )
         return figure(title, "; ".join(filter(None, [f"{self.method}: {found}", note])), **layout)
 
     def cells(self, place: int, rows: Ints) -> Any:
@@ -63,3 +76,10 @@ class Subject:
             if name not in known:
                 raise InputError(f"there is no column {name!r}; {suggest(str(name), map(str, known))}")
         return [known.index(name) for name in columns]
+
+
+def drawn_outliers(result: Result) -> Ints:
+    """Of too many, the strongest and an even sample of the rest."""
+    ranked: Ints = result.indices[np.argsort(-result.scores[result.indices], kind="stable")]
+    strongest, rest = np.split(ranked, [MOST_DOTS // 2])
+    return np.sort(np.concatenate([strongest, rest[:: len(rest) // (MOST_DOTS // 2 + 1) + 1]]))

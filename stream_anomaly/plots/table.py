@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from stream_anomaly.batch.ellipsoids import mahalanobis, mcd
-from stream_anomaly.batch.inputs import Table
-from stream_anomaly.batch.result import Result
 from stream_anomaly.errors import InputError
+from stream_anomaly.plots.figures import Figure
+from stream_anomaly.plots.style import AMBER, BLUE, GREEN, GREY, RED, Spec, dots, faint, line
+from stream_anomaly.plots.subject import Result, Subject
 from stream_anomaly.points import Floats
-from stream_anomaly.report.figures import Figure
-from stream_anomaly.report.style import AMBER, BLUE, GREEN, GREY, RED, Spec, dots, faint, line
-from stream_anomaly.report.subject import Subject
 
 _GRID = 100
 _SMALLEST, _LARGEST = 3, 26  # pixels
@@ -32,10 +29,9 @@ def ellipses(subject: Subject) -> Figure:
     if len(subject.pair) < 2:
         return scatter(subject)
     outlines = []
-    for method, name, colour in ((mahalanobis, "classical", AMBER), (mcd, "robust (MCD)", GREEN)):
+    for method, name, colour in (("mahalanobis", "classical", AMBER), ("mcd", "robust (MCD)", GREEN)):
         with suppress(InputError):  # MCD needs more rows than the classical fit
-            own = method.__name__ == subject.method
-            fit = subject.result if own else method(subject.data, subject.parameters["prob"])
+            fit = subject.fit(method, subject.parameters["prob"])
             outlines.append(_outline(_ellipse(fit, subject.pair), line(name, colour, 2)))
     return _rows_over(subject, "Tolerance ellipses", outlines)
 
@@ -55,7 +51,8 @@ def contours(subject: Subject) -> Figure:
     """With more than two columns, the others are held at their medians."""
     if len(subject.pair) < 2:
         return scatter(subject)
-    rows = Table.of(subject.data).rows
+    rows = np.column_stack([subject.numbers(place) for place in range(len(subject.names))])
+    rows = rows[~np.isnan(subject.result.scores)]
     across, up = (_span(rows[:, place]) for place in subject.pair)
     grid = np.tile(np.median(rows, axis=0), (_GRID**2, 1))
     grid[:, subject.pair] = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
@@ -78,7 +75,7 @@ def _rows_over(subject: Subject, title: str, beneath: list[Spec], sizes: Floats 
     made = subject.figure(title, note, height=640).add_traces(beneath)
     for name, rows, colour, size in (
         ("rows", ordinary, BLUE, 5),
-        ("outliers", subject.result.indices, RED, 8),
+        ("outliers", subject.outliers, RED, 8),
     ):
         axes: list[Any] = [rows, *(subject.cells(place, rows) for place in subject.pair)]
         hover = {

@@ -10,10 +10,10 @@ from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints
 
 
-def outline(values: Floats, pinned: Flags, most: int) -> Ints:
+def outline(values: Floats, pinned: Ints, most: int) -> Ints:
     """Positions in one series: the pinned ones, and up to `most` others. NaN is left out."""
     at = np.flatnonzero(~np.isnan(values))
-    return at[extremes(np.array([0, len(at)]), at, values[at], most) | pinned[at]]
+    return np.union1d(at[extremes(np.array([0, len(at)]), at, values[at], most)], pinned)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stream_anomaly.report.style import FONT, GREY, faint
+from stream_anomaly.plots.style import FONT, GREY, faint
 
 Figure = Any  # plotly's, which has no type hints
 

@@ -1,0 +1,1 @@
+"""The look of all charts, and the plots of batch methods."""
