@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from stream_anomaly.config import Config
 from stream_anomaly.durations import DAY
@@ -22,6 +22,8 @@ from stream_anomaly.runners.trials import Figures, Trial
 JOIN_GAP = 10  # labelled runs at most this many points apart are one incident
 SLACK = 5  # an alert this many points before or after an incident still finds it
 _MOST_WARM_UP = 0.15  # of a series
+
+_Marks = dict[object, tuple[Ints, Floats]]  # by key: times, and a figure for each
 
 
 @dataclass(frozen=True)
@@ -69,54 +71,61 @@ def evaluate(
         raise InputError("labels are those of one monitor, and the config has several")
     request = configs[0].request()
     with open_files(files, replace(request, values=(*request.values, label))) as source:
-        labels = _read_labels(source.batches(sort=True), configs[0], label)
+        labels = _read_labels(source.as_written(), configs[0], label)
         for config in configs:
             result = replay_to_frames(source, config)
             tally = sum((_tally(*series, warm_up) for series in _line_up(result, labels, config)), Tally())
             yield Trial(config.monitors[0], tally.figures(), result.notes)
 
 
-def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) -> pd.Series:
-    """By key and time: 1 where any row is labelled, else 0. Times with empty labels are left out."""
+def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) -> _Marks:
+    """Rows with empty labels are left out."""
     (monitor,) = config.monitors
-    columns = [*(f"key:{key}" for key in monitor.key), "time"]
-    frames = [rows.select([*columns, f"value:{label}"]).to_pandas().dropna() for rows in batches]
+    keys = [f"key:{key}" for key in monitor.key]
+    frames = [rows.select([*keys, "time", f"value:{label}"]).to_pandas().dropna() for rows in batches]
     if not sum(map(len, frames)):
         raise InputError(f"no row has a label in {label!r}; it should be 1 for an anomaly and 0 otherwise")
-    frame = pd.concat(frames).astype(dict.fromkeys(columns[:-1], str))
-    if len(odd := np.setdiff1d(frame[f"value:{label}"], (0, 1))):
+    frame = pd.concat(frames)
+    times, labels = frame["time"].to_numpy(), frame[f"value:{label}"].to_numpy()
+    if len(odd := labels[(labels != 0) & (labels != 1)]):
         raise InputError(
             f"{label!r} holds {odd[0]:g}, and a label is 1 or 0; --derive can make such a column"
         )
     if monitor.every:
         grid = Grid(monitor.every, config.timezone)
-        frame["time"] = grid.starts(grid.buckets(frame["time"].to_numpy()))
-    return frame[f"value:{label}"].groupby([frame[name] for name in columns]).max()
+        times = grid.starts(grid.buckets(times))
+    return _by_key(frame[keys], times, labels)
 
 
-def _line_up(
-    result: Result, labels: pd.Series, config: Config
-) -> Iterator[tuple[Ints, Floats, Flags, Floats]]:
+def _line_up(result: Result, labels: _Marks, config: Config) -> Iterator[tuple[Ints, Floats, Flags, Floats]]:
     """For each key: its times, their labels, whether any metric was anomalous, and for a point that began an
     incident, how much later the alert came."""
     (monitor,) = config.monitors
     scores, alerts = result.scores, result.alerts.query("status == 'firing' and kind == 'anomaly'")
-    keys = [scores[heading(key)] for key in monitor.key]
-    anomaly = scores["anomaly"].groupby([*keys, scores["time"].astype("int64")]).any()
-    keys = [alerts["labels"].map(itemgetter(key)).astype(str) for key in monitor.key]
-    waits = (
-        (alerts["time"] - alerts["started"])
-        .astype("int64")
-        .groupby([*keys, alerts["started"].astype("int64")])
-        .min()
+    anomalies = _by_key(
+        scores[list(map(heading, monitor.key))], scores["time"].astype("int64"), scores["anomaly"]
     )
-    index = anomaly.index.union(labels.index)  # a labelled row without a value is still part of its incident
-    # A bucket without rows has no label of its own.
-    table = pd.DataFrame({"label": labels.reindex(index, fill_value=0 if monitor.every else np.nan)})
-    table["anomaly"], table["wait"] = anomaly.reindex(index, fill_value=False), waits.reindex(index)
-    by_key = [index.get_level_values(level) for level in range(len(monitor.key))]
-    for _, own in table.groupby(by_key or np.zeros(len(table))):
-        yield own.index.get_level_values(-1).to_numpy(), *(own[name].to_numpy() for name in table)
+    started, known = (alerts[name].astype("int64") for name in ("started", "time"))
+    waits = _by_key(pd.DataFrame(list(alerts["labels"])), started, known - started)
+    none = np.zeros(0, np.int64), np.zeros(0)
+    for key, labelled in labels.items():
+        judged, fired = anomalies.get(key, none), waits.get(key, none)
+        times = np.union1d(labelled[0], judged[0])  # a row without a value may have a label
+        label, anomaly, wait = np.full((3, len(times)), np.nan)
+        for pick, figures, (at, given) in (
+            (np.fmax, label, labelled),
+            (np.fmax, anomaly, judged),
+            (np.fmin, wait, fired),
+        ):
+            pick.at(figures, np.searchsorted(times, at), given)
+        # A bucket without rows has no label of its own.
+        yield times, np.nan_to_num(label) if monitor.every else label, anomaly == 1, wait
+
+
+def _by_key(keys: pd.DataFrame, times: ArrayLike, figures: ArrayLike) -> _Marks:
+    when, what = np.asarray(times), np.asarray(figures, np.float64)
+    rows = keys.groupby(list(keys), observed=True).indices if keys.shape[1] else {None: slice(None)}
+    return {key: (when[own], what[own]) for key, own in rows.items()}
 
 
 def _tally(times: Ints, labels: Floats, anomaly: Flags, waits: Floats, warm_up: int) -> Tally:

@@ -2,18 +2,38 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _OWN_IMPORT = re.compile(r"^from stream_anomaly([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+class _Notice(event.Listener):  # type: ignore[misc]
+    """Tells a person, once, why nothing seems to happen."""
+
+    told = False
+
+    def on_start(self, start: Any) -> None:
+        is_ours = str(start.data["dispatcher"].py_func.__module__).startswith("stream_anomaly")
+        if is_ours and not self.told and sys.stderr and sys.stderr.isatty():
+            self.told = True
+            print("Compiling, which takes up to half a minute. Later runs start at once.", file=sys.stderr)
+
+    def on_end(self, end: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Function) -> Function:

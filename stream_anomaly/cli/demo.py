@@ -26,8 +26,7 @@ def demo(report: options.Report = None) -> None:
 
     outputs.check_outputs([report], [])
     planted = ", ".join(f"{what} in {section}" for what, (section, *_) in _INCIDENTS.items())
-    print(f"Generated page views: {_DAYS} days, every 5 minutes, with {planted}.")
-    print("The first run compiles the detector, which takes a while.\n", flush=True)
+    print(f"Generated page views: {_DAYS} days, every 5 minutes, with {planted}.\n", flush=True)
     config = Config.parse({"time": "time", "monitors": [{"key": "section", "value": "views"}]})
     with open_table(page_views(), config.request()) as source:
         replayed = replay(source, config, watchers=summary.watchers(table=True, report=True))
