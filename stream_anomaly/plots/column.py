@@ -97,7 +97,7 @@ def _in_order(subject: Subject) -> tuple[Floats, Ints, Any, str]:
     at = subject.frame.index if times is None else pd.DatetimeIndex(times)
     rows = outline(values, subject.outliers, MOST_DOTS)
     thinned = len(rows) < int(np.count_nonzero(~np.isnan(values)))
-    note = f"the line has {len(rows):,} values, with every extreme" * thinned
+    note = f"{len(rows):,} values are drawn, with every extreme" * thinned
     return values, rows, at if isinstance(at, pd.DatetimeIndex) else np.arange(len(values)), note
 
 

@@ -38,7 +38,7 @@ function drawSummary() {
   byId("source").append(report.source);
   byId("about").append(report.about.join(" · "));
   byId("notes").append(...report.notes.map((note) => element("li", {}, note)));
-  for (const [name, count] of Object.entries(plots.figures)) {
+  for (const [name, count] of Object.entries(report.figures)) {
     const figure = element("dd", { className: count ? name : "" }, amount(count));
     byId("figures").append(element("div", {}, element("dt", {}, name), figure));
   }
