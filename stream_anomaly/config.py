@@ -1,7 +1,7 @@
 """What to watch and when to alert: the YAML file's shape, which the flags and `detect` fill too."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -85,6 +85,14 @@ class MonitorConfig(Settings):
     @property
     def lacks_values(self) -> bool:
         return not self.value and self.aggregate != "count"
+
+    @classmethod
+    def _gathered(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        for name in AnyDetector.knobs & given.keys():
+            raise ValueError(
+                f"{name} is a parameter of the detector: write `detector: {{type: ..., {name}: ...}}`"
+            )
+        return given
 
     @field_validator("key", "value", "keep")
     @classmethod

@@ -20,7 +20,7 @@ from stream_anomaly.engine.scores import score_schema
 from stream_anomaly.report import notebook
 from stream_anomaly.report.incidents import Incident, incidents_of
 from stream_anomaly.rows.tables import as_table
-from stream_anomaly.runners.files import Input, open_table
+from stream_anomaly.runners.files import Input, open_files, open_table
 from stream_anomaly.runners.replay import OnScores, replay
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
@@ -47,25 +47,30 @@ class Result:
 
 
 def detect(table: Any, *, config: ConfigSource = None, **options: Any) -> Result:
-    """Replays a DataFrame, a Series with a DatetimeIndex, or an Arrow table.
+    """Replays a DataFrame, a Series with a DatetimeIndex, an Arrow table, a list of dicts or a file.
 
     The options are a config's keys (`time`, `timezone`, `derive`, ...) and a monitor's (`value`, `key`,
     `every`, `agg`, `detector`, `alert`, ...). They override `config`, a YAML file or its content.
     """
-    if isinstance(table, pd.Series):
-        table = table.to_frame("value" if table.name is None else table.name)
-    table = as_table(table)
+    if isinstance(table, str | PathLike):
+        settings = configure(config, options)
+        with open_files([Path(table)], settings.request()) as source:
+            result = replay_to_frames(source, settings)
+    else:
+        result = _detect_in_table(as_table(table), config, options)
+    for note in result.notes:
+        warnings.warn(note, stacklevel=2)
+    return result
+
+
+def _detect_in_table(table: pa.Table, config: ConfigSource, options: Mapping[str, Any]) -> Result:
     zone = zone_of(table, options.get("time"))
     settings = configure(config, options, timezone=_named(zone))
     with open_table(table, settings.request()) as source:
         result = replay_to_frames(source, settings, zone if settings.timezone == _named(zone) else None)
-    if any(
-        own.name == source.time and pa.types.is_timestamp(own.type) and not own.type.tz
-        for own in table.schema
-    ):
-        result = replace(result, scores=_without_zone(result.scores), alerts=_without_zone(result.alerts))
-    for note in result.notes:
-        warnings.warn(note, stacklevel=2)
+    kinds = [own.type for own in table.schema if own.name == source.time]
+    if kinds and pa.types.is_timestamp(kinds[0]) and not kinds[0].tz:
+        return replace(result, scores=_without_zone(result.scores), alerts=_without_zone(result.alerts))
     return result
 
 

@@ -13,7 +13,7 @@ Duration = Annotated[int, BeforeValidator(parse_duration)]
 """Written like `5m`, held as nanoseconds."""
 
 Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
+    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str | int) else names)
 ]
 """A list of names, or one name alone."""
 

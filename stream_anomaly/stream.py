@@ -53,10 +53,6 @@ class Stream:
 
     def feed(self, rows: Any) -> list[Alert]:
         """A DataFrame, an Arrow-compatible table or a list of dicts."""
-        if isinstance(rows, list):
-            if not all(isinstance(row, dict) for row in rows):
-                raise InputError("a list of rows must hold dicts")
-            rows = pd.DataFrame(rows, dtype=object)  # or one empty key would turn the others into floats
         if not len(table := as_table(rows)):
             return []
         reader = TableReader(table, "the batch")

@@ -148,3 +148,18 @@ def test_update_takes_columns_by_name_and_times_from_the_index():
 def test_bad_calls_raise_input_error(call):
     with pytest.raises(sa.InputError):
         call()
+
+
+def test_detect_takes_a_file_records_and_numbered_columns(tmp_path):
+    frame = series([*noise(500), 200])
+    frame.to_csv(tmp_path / "points.csv", index=False)
+    expected = sa.detect(frame).alerts.id.tolist()
+    assert len(expected) == 1
+    assert sa.detect(tmp_path / "points.csv").alerts.id.tolist() == expected
+    assert sa.detect(frame.to_dict("records")).alerts.id.tolist() == expected
+    assert sa.detect(frame.rename(columns={"value": 0}), value=0).alerts.metric.tolist() == ["0"]
+
+
+def test_a_misplaced_sensitivity_is_told_where_it_goes():
+    with pytest.raises(sa.InputError, match="parameter of the detector"):
+        sa.detect(series(noise(10)), sensitivity=2)

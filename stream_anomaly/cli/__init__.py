@@ -3,9 +3,11 @@
 import gc
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+import stream_anomaly
 from stream_anomaly.cli.check import check
 from stream_anomaly.cli.demo import demo
 from stream_anomaly.cli.evaluate import evaluate
@@ -24,6 +26,19 @@ app = typer.Typer(
 )
 for command in (demo, replay, run, check, scan, evaluate):
     app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stream-anomaly {stream_anomaly.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,18 +73,26 @@ class SingleSeries:
     def state(self, columns: int) -> State:
         if not self._state:
             self._state, self._columns = self._allocate(1, columns), columns
-            # One point's arrays are used again and again, since making them costs more than judging it.
-            time, local, step = np.zeros((3, 1), np.int64)
-            self._point = _run(time, local, step, np.zeros((1, columns)))
-            self._figures = np.empty((5, columns))
-            score, expected, lower, upper, share = self._figures[:, None]
-            self._out = Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8))
         if columns != self._columns:
             raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
         return self._state
 
+    def __getstate__(self) -> dict[str, Any]:
+        """In a copy, the scratch arrays would no longer be views of one another."""
+        return {name: own for name, own in vars(self).items() if name != "_scratch"}
+
+    @cached_property
+    def _scratch(self) -> tuple[Points, Verdicts, Floats]:
+        """Arrays for one point, and all of its figures as one. Making them costs more than judging it."""
+        time, local, step = np.zeros((3, 1), np.int64)
+        figures = np.empty((5, self._columns))
+        score, expected, lower, upper, share = figures[:, None]
+        out = Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8))
+        return _run(time, local, step, np.zeros((1, self._columns))), out, figures
+
     def _update_one(self, value: Any, columns: int, moment: datetime | None) -> Verdict:
-        state, last, point = self.state(columns), self._last, self._point
+        state, last = self.state(columns), self._last
+        point, out, figures = self._scratch
         if moment is None:
             time = local = 0 if last is None else last + MINUTE
             step = MINUTE
@@ -95,12 +104,12 @@ class SingleSeries:
             step = vote(self._ballot, 0 if last is None else time - last)
         point.time[0], point.local[0], point.step[0], point.values[0] = time, local, step, value
         self._last = time
-        self._figures.fill(np.nan)
-        self._judge(state, point, self._out)
+        figures.fill(np.nan)
+        self._judge(state, point, out)
         if self._multivariate:
-            figures = self._figures.copy()
+            figures = figures.copy()
             return Verdict(figures[0, 0], figures[0, 0] > self._limit, *figures[1:])
-        score, expected, lower, upper, _ = self._figures.ravel().tolist()
+        score, expected, lower, upper, _ = figures.ravel().tolist()
         return Verdict(score, score > self._limit, expected, lower, upper, None)
 
     def _update_table(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:

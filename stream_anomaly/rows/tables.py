@@ -9,13 +9,19 @@ from stream_anomaly.errors import InputError
 
 
 def as_table(table: Any) -> pa.Table:
+    if isinstance(table, pd.Series):
+        table = table.to_frame("value" if table.name is None else table.name)
+    elif isinstance(table, list):
+        if not all(isinstance(row, dict) for row in table):
+            raise InputError("a list of rows must hold dicts; for numbers alone, see sa.online and sa.batch")
+        table = pd.DataFrame(table, dtype=object)  # or one empty key would turn the others into floats
     if isinstance(table, pd.DataFrame):
         return _from_frame(table)
     try:
         table = pa.table(table)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"a {type(table).__name__} is no table; give a DataFrame or an Arrow table"
+            f"a {type(table).__name__} is no table; give a DataFrame, an Arrow table or a list of dicts"
         ) from error
     # Polars hands over views of text, which few of Arrow's functions take.
     columns = [own.cast(pa.large_string()) if own.type == pa.string_view() else own for own in table.columns]

@@ -1,3 +1,4 @@
+import importlib.metadata
 import subprocess
 import sys
 from functools import partial
@@ -185,3 +186,7 @@ def test_a_file_that_ends_before_another_has_not_stopped(cli, tmp_path):
         cli("replay", tmp_path / "a.csv", tmp_path / "b.csv", "--key", "_file", *Z, "--alerts", "-").lines
         == []
     )
+
+
+def test_the_version(cli):
+    assert cli("--version").out == f"stream-anomaly {importlib.metadata.version('stream-anomaly')}\n"

@@ -1,5 +1,7 @@
 """What the engine relies on in every detector."""
 
+import pickle
+
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
@@ -98,7 +100,10 @@ def test_update_agrees_with_the_engine_point_by_point_and_in_bulk(name):
     one, all_at_once = make_detector(settings(name)), make_detector(settings(name))
     values = frame[["value"] if one.multivariate else "value"].to_numpy()
     np.testing.assert_array_equal(all_at_once.update(values, frame.time).score, scores.score)
-    singly = [one.update(value, time).score for value, time in zip(values, frame.time, strict=True)]
+    singly = []
+    for value, time in zip(values, frame.time, strict=True):
+        one = pickle.loads(pickle.dumps(one)) if len(singly) == 450 and name != "river" else one
+        singly.append(one.update(value, time).score)
     np.testing.assert_array_equal(singly, scores.score)
 
 
