@@ -1,5 +1,6 @@
 """Tables in memory, as Arrow."""
 
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -53,15 +54,12 @@ def _as_array(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.
-    if column.dtype != object or pd.api.types.infer_dtype(column) not in (
-        "datetime",
-        "date",
-        "mixed-integer",
-    ):
-        try:
+    kind = pd.api.types.infer_dtype(column) if column.dtype == object else None
+    if kind in ("datetime", "date"):
+        codes, distinct = pd.factorize(column.to_numpy())
+        return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
+    if kind != "mixed-integer":
+        with suppress(pa.ArrowException, OverflowError, TypeError):
             return pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            pass
-    return pa.array(
-        [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)], pa.string()
-    )
+    cells = zip(column, column.isna(), strict=True)
+    return pa.array([None if gap else str(cell) for cell, gap in cells], pa.string())

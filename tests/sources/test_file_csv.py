@@ -13,6 +13,8 @@ import zstandard
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources import file_lines
 from stream_anomaly_connectors.sources.file import open_file
+from stream_anomaly_connectors.sources.file_csv import CsvParser
+from stream_anomaly_connectors.sources.file_layout import find_layout
 from tests.rows.helpers import ns, read
 
 
@@ -181,3 +183,19 @@ def test_short_rows_of_a_wide_file_come_in_chunks_of_bounded_size(tmp_path, monk
     with open_file(path, "a.csv") as reader:
         sizes = [len(chunk.rows) for chunk in reader.chunks(reader.headings)]
     assert (sum(sizes), max(sizes) <= 10) == (200, True)
+
+
+def test_any_bytes_give_the_same_rows_whole_and_line_by_line():
+    def parsed(blocks):
+        parser, line, rest, rows, broken = CsvParser(find_layout(b"a,b,c\n", "a"), "a"), 1, b"", [], 0
+        for block in [*blocks, b""]:
+            if rest + block:
+                chunk, line, rest = parser.parse(rest + block, line, ["a", "b", "c"], last=not block)
+                rows += zip(chunk.places, chunk.rows.to_pylist(), strict=True)
+                broken += chunk.broken
+        return rows, broken
+
+    chance = random.Random(0)
+    for _ in range(300):
+        block = b"".join(chance.choices([b"1", b"a", b",", b",", b'"', b"\n", b"\r\n", b"\r"], k=20)) + b"\n"
+        assert parsed([block]) == parsed(block.splitlines(keepends=True)), block

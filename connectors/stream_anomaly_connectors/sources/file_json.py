@@ -85,7 +85,7 @@ class JsonReader:
         example = ""
         if broken:
             example = quote_line(broken[0][1], f"{self.name} {self.unit} {broken[0][0]}", "is no JSON object")
-        return Chunk(rows, np.array(places, np.int64), len(broken), example), line + len(block.splitlines())
+        return Chunk(rows, np.array(places, np.int64), len(broken), example), line + count
 
     def _tree(self, fields: Iterable[Field]) -> Tree:
         """Raises ValueError if a field is both a cell and a parent of others."""

@@ -82,7 +82,12 @@ class Lines:
 
 
 def count_lines(block: bytes) -> int:
-    return 1 + int(np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n")))
+    """As `splitlines` would, but without making them."""
+    letters = np.frombuffer(block, np.uint8)
+    ends = np.count_nonzero(letters[:-1] == ord("\n"))
+    if b"\r" in block:
+        ends += np.count_nonzero((letters[:-1] == ord("\r")) & (letters[1:] != ord("\n")))
+    return 1 + int(ends)
 
 
 def halved(block: bytes, columns: int) -> Iterator[bytes]:
