@@ -16,7 +16,7 @@ from stream_anomaly.errors import InputError
 def replay(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(help="CSV, TSV, JSON Lines, Parquet or Excel; - for standard input."),
+        typer.Argument(help="CSV, JSON, Parquet, Arrow or Excel files, or folders; - for standard input."),
     ] = None,
     time: options.Time = None,
     value: options.Value = None,

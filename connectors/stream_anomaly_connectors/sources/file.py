@@ -63,8 +63,7 @@ def _reader(path: Path, name: str, sheet: str | None, encoding: str, stack: Exit
     if start.startswith(_ARROW):
         return ArrowReader(path, name)
     if start.startswith(_WORKBOOK):
-        lines = Lines(_save(sheet_as_csv(path, name, sheet), stack), name)
-        return CsvReader(lines, lines.head())
+        return CsvReader(Lines(_save(sheet_as_csv(path, name, sheet), stack), name))
     return _text_reader(Lines(path, name, encoding), stack)
 
 
@@ -78,7 +77,7 @@ def _text_reader(lines: Lines, stack: ExitStack) -> Reader:
         return _document_reader(lines, stack)
     objects = [bool(_JSON_OBJECT.match(line)) for line in start.lstrip().splitlines()[:6]]
     is_json = any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
-    return (JsonReader if is_json else CsvReader)(lines, lines.head())
+    return JsonReader(lines) if is_json else CsvReader(lines)
 
 
 def _document_reader(lines: Lines, stack: ExitStack) -> Reader:
@@ -86,8 +85,7 @@ def _document_reader(lines: Lines, stack: ExitStack) -> Reader:
 
     with ExitStack() as brief:
         text = _save(within_limit(lines.pieces(BLOCK), lines.name), brief)
-        lines = Lines(_save(as_json_lines(text, lines.name), stack), lines.name)
-    return JsonReader(lines, lines.head(), "object")
+        return JsonReader(Lines(_save(as_json_lines(text, lines.name), stack), lines.name), "object")
 
 
 def _pieces(stream: IO[bytes], start: bytes = b"") -> Iterator[bytes]:

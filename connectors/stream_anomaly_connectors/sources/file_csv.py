@@ -17,9 +17,9 @@ from stream_anomaly_connectors.sources.file_quotes import LINE, Quotes
 class CsvReader:
     unit = "line"
 
-    def __init__(self, lines: Lines, head: bytes) -> None:
+    def __init__(self, lines: Lines) -> None:
         self._lines, self.name = lines, lines.name
-        self._layout = find_layout(head, self.name)
+        self._layout = find_layout(lines.head(), self.name)
         self._parser = CsvParser(self._layout, self.name)
         self.headings, self.commas_likely = self._layout.headings, self._layout.commas_likely
 

@@ -29,10 +29,10 @@ class JsonReader:
 
     commas_likely = False
 
-    def __init__(self, lines: Lines, head: bytes, unit: str = "line") -> None:
+    def __init__(self, lines: Lines, unit: str = "line") -> None:
         self._lines, self.name, self.unit = lines, lines.name, unit
         self._types: dict[Field, set[type]] = {}
-        self._learn(_records(head, 1)[0])
+        self._learn(_records(lines.head(), 1)[0])
 
     @property
     def progress(self) -> float:

@@ -41,7 +41,7 @@ def sample(messages: Messages) -> pa.RecordBatch:
 def _try_sample(lines: list[bytes]) -> pa.RecordBatch | None:
     block = b"\n".join(lines)
     try:
-        return JsonReader(_InMemory(block), block).sample()
+        return JsonReader(_InMemory(block)).sample()
     except (ValueError, RecursionError):
         return None
 
