@@ -66,6 +66,7 @@ def replay(
     from stream_anomaly.runners import replay as runner
     from stream_anomaly.runners.files import open_files
     from stream_anomaly.zone import as_text
+    from stream_anomaly_connectors.sources.file import files_in
 
     settings = options.configure(
         config,
@@ -90,7 +91,9 @@ def replay(
         files = [Path(settings.source["path"])]
     if not files:
         raise InputError("name the files to replay, or - for standard input")
-    outputs.check_outputs([alerts, scores, report], [*files, config])
+    outputs.check_outputs(
+        [alerts, scores, report], [*(own for path in files for own in files_in(path)), config]
+    )
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any, Self
@@ -147,7 +147,7 @@ class Input:
             return f"{file.reader.name} {file.reader.unit} {chunk.places[row]}"
 
         others = (other for other in self._files if other is not file)
-        evidence = (later.rows for source in (file, *others) for later in source.chunks())
+        evidence = (later.rows for source in chain([file], others) for later in source.chunks())
         while True:
             try:
                 return self._shaper(chunk.rows, skipped, place)

@@ -190,3 +190,8 @@ def test_a_file_that_ends_before_another_has_not_stopped(cli, tmp_path):
 
 def test_the_version(cli):
     assert cli("--version").out == f"stream-anomaly {importlib.metadata.version('stream-anomaly')}\n"
+
+
+def test_a_file_in_a_folder_of_input_is_not_written_over(cli, tmp_path):
+    (path := tmp_path / "a.csv").write_text("t,x\n2024-01-01,1\n")
+    assert "is an input" in cli("replay", tmp_path, "--scores", path).err
