@@ -30,7 +30,6 @@ sinks:
     url: ${ALERT_URL}
     secret: ${ALERT_SECRET}
 
-  # To page for the site only, route by monitor, not by severity: an outage that begins
-  # within a minute may open as a warning.
+  # To page for the site only:
   # - {type: pagerduty, routing_key: "${PAGERDUTY_KEY}", monitors: [site]}
   # - {type: slack, url: "${SLACK_URL}"}

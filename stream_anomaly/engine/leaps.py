@@ -12,6 +12,7 @@ from stream_anomaly.rows.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.zone import as_text
 
+STRAY = "time far from all others"
 _FAR = 20  # times the widest gap so far, and at least a day
 _CONFIRMING = 2  # further times, each different from the one before
 _OPENING = 5  # different times, whose middle one tells where the stream really starts
@@ -62,7 +63,7 @@ class LeapGate:
         held, strays = np.flatnonzero(fates == _HOLD), times[fates == _STRAY]
         self._held = rows.slice(held[0]) if len(held) else None
         if len(strays):
-            self._skipped.add("time far from all others", len(strays), as_text(int(strays[0])))
+            self._skipped.add(STRAY, len(strays), as_text(int(strays[0])))
         return rows.take(to_arrow(np.flatnonzero(fates == _PASS)))
 
     def _start(self, times: Ints, fates: np.ndarray, last: bool) -> bool:

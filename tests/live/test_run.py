@@ -43,6 +43,7 @@ def test_from_a_topic_to_a_webhook_through_a_restart_and_an_outage(tmp_path, cli
                 first.metric(name) for name in ("rows_total", "skipped_rows_total", "source_lag", "series")
             ]
             assert figures == [5002, 1, 0, 2]
+            first.said("caught up after 5,002 messages: points has 1 series, 0 still learning")
             assert first.stop() == 0
         topic.send([point(time.time())] * 5)
         with Running(tmp_path, content, **variables) as second:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import httpx
@@ -113,6 +114,20 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path):
     refused = run_once(write_config(tmp_path, content), "--engine", "spark")
     assert refused.returncode == 2
     assert "spark.shards is 5, but the state was made with 4" in refused.stderr
+
+
+def test_a_failure_of_spark_is_told_to_the_sinks(tmp_path, monkeypatch):
+    from stream_anomaly.runners.spark import service
+
+    def failing(*_):
+        raise OSError("Spark failed: no broker")
+
+    monkeypatch.setattr(service, "session", failing)
+    with Receiver() as receiver, pytest.raises(OSError, match="no broker"):
+        source, sinks = {"type": "file", "path": str(tmp_path)}, [{"type": "webhook", "url": receiver.url}]
+        content = config_of(COUNTS, source=source, sinks=sinks, state=str(tmp_path / "state"))
+        service.run(content, None, threading.Event())
+    assert [(alert["monitor"], alert["status"]) for alert in receiver.accepted] == [("_source", "firing")]
 
 
 def run_once(config, *words):

@@ -1,7 +1,5 @@
 """The seam, with kafka-python."""
 
-import logging
-import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,31 +9,9 @@ from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartitio
 from kafka.net.compat import KafkaNetClient
 
 from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.kafka import complaints
 from stream_anomaly_connectors.kafka.connection import Connection
 from stream_anomaly_connectors.kafka.seam import MOST_MESSAGES, PATIENCE, KafkaTrouble, Polled, TooLarge
-
-
-class _LastComplaint(logging.Handler):
-    """A wrong password, certificate or topic comes as a timeout. Only the client's log has the cause."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.latest: dict[str | None, tuple[float, str]] = {}  # by thread, which is named after its client
-        self.hung_up: dict[str | None, float] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        found = re.search(r"Connection (?:lost|failed): (?:.*Error: )?(.*)", record.getMessage())
-        if found and not re.search("Timeout|disconnected", found[0]):  # these follow from the cause
-            self.latest[record.threadName] = time.monotonic(), found[1]
-        elif found and "socket disconnected" in found[1]:
-            self.hung_up[record.threadName] = time.monotonic()
-        elif record.name == "kafka.cluster" and str(record.msg).startswith("Topic"):
-            self.latest[record.threadName] = time.monotonic(), record.getMessage()
-
-
-_complaint = _LastComplaint()
-logging.getLogger("kafka").addHandler(_complaint)
-logging.getLogger("kafka").propagate = False
 
 
 class _Client:
@@ -86,17 +62,8 @@ class _Client:
             raise InputError(plain(f"options: {error}")) from None
         except (errors.KafkaError, OSError) as error:
             kind = TooLarge if isinstance(error, errors.MessageSizeTooLargeError) else KafkaTrouble
-            raise kind(plain(self._cause(start) or str(error))) from None
-
-    def _cause(self, since: float) -> str | None:
-        thread = f"kafka-io-{self._id}"
-        when, cause = _complaint.latest.get(thread, (0, ""))
-        if when > since:
-            return cause
-        # A broker refuses a password and hangs up, and the client may notice only the second.
-        if self._connection.sasl and _complaint.hung_up.get(thread, 0) > since:
-            return "the broker hung up, as it does when authentication fails; check the username and password"
-        return None
+            cause = complaints.cause(self._id, start, logs_in=self._connection.sasl is not None)
+            raise kind(plain(cause or str(error))) from None
 
 
 class PythonConsumer(_Client):

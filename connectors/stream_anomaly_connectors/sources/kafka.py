@@ -1,25 +1,17 @@
 """All partitions of a Kafka topic."""
 
-import logging
-import threading
 import time
 from collections.abc import Collection
-from contextlib import closing
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import Field
 
-from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.kafka import clients
 from stream_anomaly_connectors.kafka.connection import Connection
-from stream_anomaly_connectors.kafka.seam import PATIENCE, Consumer, KafkaTrouble
+from stream_anomaly_connectors.kafka.lookout import Lookout, Sight
+from stream_anomaly_connectors.kafka.seam import Consumer, KafkaTrouble
 from stream_anomaly_connectors.sources.live import Messages, Progress, Source
 
-log = logging.getLogger(__name__)
-
-_LOOK_EVERY = 0.5  # seconds
-_LONGEST_LOOK = 3 * PATIENCE
-_COMMIT_EVERY, _COMMIT_AGAIN_AFTER = 2, 300
 _LONGEST_FRUITLESS = 40  # seconds of polling
 _SHORTEST_POLL = 0.02  # what one counts for that brought messages of other partitions
 
@@ -44,16 +36,12 @@ class KafkaReader:
         self._paused: set[int] = set()
         self._gone: dict[int, int] = {}  # since when partitions wait for a fresh sight of their bounds
         self._fruitless: dict[int, float] = {}  # seconds
-        self._lookout = _Lookout(source)
+        self._lookout = Lookout(source, source.group)
         self._lookout.start()
 
     def read(self, timeout: float, paused: Collection[int]) -> tuple[Messages, Progress]:
-        if self._lookout.failure:
-            raise self._lookout.failure
-        sight, messages, lost = self._lookout.sight, Messages(), []
+        sight, messages, lost = self._lookout.sight(), Messages(), []
         trouble, before = sight.trouble, dict(self._offsets)
-        if sight.checked and time.time_ns() - sight.checked > _LONGEST_LOOK * 1e9:
-            trouble = trouble or "no broker answers"  # librdkafka's commit waits for one without limit
         try:
             # The consumer may find a broker that is back before the lookout does. Its messages must wait,
             # or the gap before them would be judged as an outage.
@@ -75,12 +63,11 @@ class KafkaReader:
         self._lookout.to_commit = position["offsets"]
 
     def close(self) -> None:
-        self._lookout.stopping.set()
         if self._consumer:
             self._consumer.close()
-        self._lookout.join(2)  # a broker that is away must not hold up the exit
+        self._lookout.close()
 
-    def _assign(self, consumer: Consumer, sight: "_Sight") -> list[str]:
+    def _assign(self, consumer: Consumer, sight: Sight) -> list[str]:
         """Takes up new partitions, and those whose offset is no longer there."""
         lost, from_the_end = [], self._source.start == "latest" and not self._offsets
         for number, (first, end) in sight.bounds.items():
@@ -105,9 +92,8 @@ class KafkaReader:
 
     def _stuck(self, lag: dict[int, int], before: dict[int, int], waited: float) -> str | None:
         """Time waits for a partition with unread messages, so one that gives none must not go unnoticed."""
-        idle = [
-            one for one in lag.keys() - self._paused if lag[one] and self._offsets.get(one) == before.get(one)
-        ]
+        waiting = [number for number in lag.keys() - self._paused if lag[number]]
+        idle = [number for number in waiting if self._offsets.get(number) == before.get(number)]
         self._fruitless = {number: self._fruitless.get(number, 0) + waited for number in idle}
         stuck = [number for number, seconds in self._fruitless.items() if seconds > _LONGEST_FRUITLESS]
         return f"partition {stuck[0]} has unread messages, but gives none" if stuck else None
@@ -126,59 +112,3 @@ class KafkaReader:
             return f"partition {polled.partitions[index]}, offset {polled.offset(index)}"
 
         return Messages(polled.values, polled.partitions, origin, polled.timestamps)
-
-
-class _Sight(NamedTuple):
-    bounds: dict[int, tuple[int, int]]
-    checked: int | None = None
-    trouble: str | None = None
-
-
-class _Lookout(threading.Thread):
-    """Keeps asking where the partitions end, since a poll can't tell a silent topic from a dead broker.
-
-    It also commits offsets. Both may block, so it has a thread and a client of its own.
-    """
-
-    def __init__(self, source: Kafka) -> None:
-        super().__init__(name="kafka lookout", daemon=True)
-        self._source = source
-        self.sight = _Sight({})
-        self.failure: Exception | None = None
-        self.stopping = threading.Event()
-        self.to_commit: dict[int, int] = {}
-        self._committed: dict[int, int] = {}
-        self._next_commit = 0.0
-
-    def run(self) -> None:
-        while not self.stopping.is_set():
-            try:
-                with closing(clients.consumer(self._source, self._source.group)) as consumer:
-                    self._watch(consumer)
-            except KafkaTrouble as error:
-                self.sight = self.sight._replace(trouble=str(error))
-                self.stopping.wait(_LOOK_EVERY)
-            except Exception as error:
-                self.failure = InputError(f"source: {error}") if isinstance(error, InputError) else error
-                return
-
-    def _watch(self, consumer: Consumer) -> None:
-        while True:
-            now = time.time_ns()
-            self.sight = _Sight(consumer.bounds(), now)
-            if self.stopping.wait(_LOOK_EVERY):
-                return self._commit(consumer)
-            if time.monotonic() > self._next_commit:
-                self._commit(consumer)
-
-    def _commit(self, consumer: Consumer) -> None:
-        if (offsets := self.to_commit) == self._committed or not offsets:
-            return
-        try:
-            consumer.commit(offsets)
-            self._committed, self._next_commit = offsets, time.monotonic() + _COMMIT_EVERY
-        except KafkaTrouble as error:
-            log.warning(
-                "the group %s took no offsets, which only lag monitors need: %s", self._source.group, error
-            )
-            self._next_commit = time.monotonic() + _COMMIT_AGAIN_AFTER

@@ -13,11 +13,11 @@ from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.points import Ints
 from stream_anomaly.rows.arrays import present, to_arrow, to_numpy
 from stream_anomaly.rows.columns import choose_time
-from stream_anomaly.rows.kept import as_cells
-from stream_anomaly.rows.numbers import Numbers
 from stream_anomaly.rows.shaper import UNREADABLE_TIME, UNREADABLE_VALUE, Shaper
 from stream_anomaly.rows.skipped import Skipped
+from stream_anomaly.runners.live.cells import with_cells
 from stream_anomaly_connectors.sources import messages as decoding
+from stream_anomaly_connectors.sources.file_layout import find_layout
 from stream_anomaly_connectors.sources.live import Messages
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,7 @@ class Intake:
             )
         if not (parts := self._shape(shaper, raw, messages, skipped, count().__next__)):
             return nothing
-        rows = pa.concat_batches(parts) if len(parts) > 1 else parts[0]
-        rows = with_cells(rows)
+        rows = with_cells(pa.concat_batches(parts) if len(parts) > 1 else parts[0])
         return rows.drop_columns([f"value:{_INDEX}"]), to_numpy(rows[f"value:{_INDEX}"]).astype(np.int64)
 
     def _plan(self, messages: Messages, skipped: Skipped) -> Shaper | None:
@@ -95,7 +94,8 @@ class Intake:
             log.warning("%s", words)
         if self._request.time is None:
             log.info("taking the time from the field %r; `time` in the config can name another", shaper.time)
-        shaper.start_source(commas_likely=b";" in (messages.head or b"").split(b"\n")[0])
+        if messages.head:
+            shaper.start_source(find_layout(messages.head, "the file").commas_likely)
         return shaper
 
     def _time(self, sample: pa.RecordBatch, messages: Messages) -> str:
@@ -145,20 +145,3 @@ class Intake:
     def _reject(self, cause: str, messages: Messages, indices: Ints, skipped: Skipped, why: str = "") -> None:
         skipped.add(cause, len(indices), why or messages.origin(int(indices[0])))
         self._set_aside(cause, messages, indices.tolist())
-
-
-_CELLS = as_cells(pa.nulls(0, pa.string()), Numbers("")).type
-
-
-def with_cells(rows: pa.RecordBatch) -> pa.RecordBatch:
-    for place, name in enumerate(rows.schema.names):
-        if name.startswith("keep:") and pa.types.is_string(rows[name].type):
-            rows = rows.set_column(place, name, _as_cells(rows[name]))
-    return rows
-
-
-def _as_cells(text: pa.Array) -> pa.Array:
-    """A sample decides whether a kept column is plain text, but rows must join across a restart."""
-    others = [pa.nulls(len(text), field.type) for field in _CELLS][1:]
-    kinds = to_arrow(np.zeros(len(text), np.int8))
-    return pa.UnionArray.from_sparse(kinds, [text, *others], [field.name for field in _CELLS])

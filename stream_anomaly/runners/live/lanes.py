@@ -7,7 +7,6 @@ from stream_anomaly.durations import DAY, LONGEST, MINUTE, SECOND
 from stream_anomaly.points import Flags, Ints
 
 END = int(np.iinfo(np.int64).max)
-STRAY = "time far from all others"
 _WITNESSES = 21  # the latest rows, most of which must agree on a jump in time
 _WITNESSES_WHEN_IDLE, _WITNESSES_IN_BACKLOG = 5, 1001
 _LEAST_IDLE = 2 * SECOND

@@ -11,13 +11,11 @@ from stream_anomaly.durations import SECOND
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.keeper import Keeper
 from stream_anomaly.runners.live.metrics import STALLED_AFTER, delivery_metrics, metric
+from stream_anomaly.runners.live.skip_log import REMIND_EVERY, SkipLog
 from stream_anomaly.runners.live.state import StateFolder
-from stream_anomaly.runners.live.stream import KNOWN
 from stream_anomaly_connectors.sources.live import Progress
 
 log = logging.getLogger(__name__)
-
-_REMIND_EVERY = 60  # seconds
 
 
 class Status:
@@ -27,7 +25,7 @@ class Status:
         self._progress = Progress({}, {}, None, None)
         self._messages = self._losses = 0
         self._updated = self._counted = self._reminded = time.monotonic()
-        self._reported: dict[str, int] = {}
+        self._skip_log = SkipLog({"late": "a longer `grace` would wait for such rows"})
         self._caught_up = False
         self._count()
         for name, series in self._series.items():
@@ -37,7 +35,7 @@ class Status:
         """Logs a trouble when it begins, and then once a minute while it lasts."""
         before, self._progress, self._updated = self._progress, progress, time.monotonic()
         self._messages, self._losses = self._messages + messages, self._losses + len(progress.lost)
-        if remind := self._updated > self._reminded + _REMIND_EVERY:
+        if remind := self._updated > self._reminded + REMIND_EVERY:
             self._reminded = self._updated
         if progress.trouble and (remind or not before.trouble):
             log.error("%s; time stands still until it is back", self.trouble())
@@ -45,7 +43,7 @@ class Status:
             log.info("%s is back", self._source)
         for loss in progress.lost:
             log.error("data may be lost in %s: %s", self._source, loss)
-        self._log_skipped(remind)
+        self._skip_log.update(self._stream.engine.skipped)
         if self._updated > self._counted + 1:
             self._counted = self._updated
             self._count()
@@ -95,12 +93,3 @@ class Status:
             for name, series in self._series.items()
         )
         log.info("caught up after %s messages: %s", f"{self._messages:,}", monitors)
-
-    def _log_skipped(self, remind: bool) -> None:
-        skipped = self._stream.engine.skipped
-        for cause, count in skipped.counts.items():
-            if cause not in self._reported or (remind and count > self._reported[cause]):
-                advice = "; a longer `grace` would wait for such rows" if cause == "late" else ""
-                words = f"skipped so far: {count:,}, {cause}; the first: {skipped.examples[cause]}{advice}"
-                log.log(logging.INFO if cause == KNOWN else logging.WARNING, "%s", words)
-                self._reported[cause] = count

@@ -1,6 +1,5 @@
 """Takes each micro-batch's findings. Spark commits a batch only after its alerts are in the outbox."""
 
-import logging
 import math
 import threading
 import time
@@ -14,6 +13,7 @@ from stream_anomaly.points import Saved
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.metrics import STALLED_AFTER, delivery_metrics, metric
+from stream_anomaly.runners.live.skip_log import SkipLog
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.runners.spark import query
@@ -22,12 +22,9 @@ from stream_anomaly.runners.spark.job import Job
 from stream_anomaly.runners.spark.replay import Shards
 from stream_anomaly.runners.spark.shard import Report, add_up
 
-log = logging.getLogger(__name__)
-
-_REMIND_EVERY = 60  # seconds
 _ADVICE = {
-    BEYOND_SKEW: "; a longer `spark.skew` would wait for such rows",
-    "too many series": "; a shard holds 1 GiB at most",
+    BEYOND_SKEW: "a longer `spark.skew` would wait for such rows",
+    "too many series": "a shard holds 1 GiB at most",
 }
 
 
@@ -35,9 +32,9 @@ class Driver:
     def __init__(
         self, job: Job, setup: Saved, folder: StateFolder, delivery: Delivery, watchdog: Watchdog
     ) -> None:
-        self._watchdog = watchdog
         self._job, self._setup, self._folder, self._delivery = job, setup, folder, delivery
-        self._skipped, self._reminded = Skipped(), dict[str, float]()
+        self._watchdog = watchdog
+        self._skipped, self._skip_log = Skipped(), SkipLog(_ADVICE)
         self._figures: list[Metric] = []
         self._batches, self._reported = 0, math.inf
         self.busy = threading.Lock()
@@ -56,7 +53,8 @@ class Driver:
             self._batches += 1
             if reports:
                 shards = Shards(self._job.config, reports)
-                self._warn(shards.skipped)
+                add_up(self._skipped, shards.skipped)
+                self._skip_log.update(self._skipped)
                 self._figures, self._reported = list(_figures(shards, reports)), time.monotonic()
 
     def trouble(self) -> str | None:
@@ -68,14 +66,6 @@ class Driver:
         yield metric("skipped_rows_total", "Rows not used.", dict(self._skipped.counts), "cause")
         yield from self._figures
         yield from delivery_metrics(self._delivery)
-
-    def _warn(self, skipped: Skipped) -> None:
-        add_up(self._skipped, skipped)
-        for cause, example in skipped.examples.items():
-            if time.monotonic() > self._reminded.get(cause, 0):
-                self._reminded[cause] = time.monotonic() + _REMIND_EVERY
-                count, advice = self._skipped.counts[cause], _ADVICE.get(cause, "")
-                log.warning("so far: %d, %s; the latest: %s%s", count, cause, example, advice)
 
 
 def _figures(shards: Shards, reports: list[Report]) -> Iterator[Metric]:

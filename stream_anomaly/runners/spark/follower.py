@@ -13,9 +13,10 @@ import numpy as np
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.durations import SECOND
+from stream_anomaly.engine.leaps import STRAY
 from stream_anomaly.rows.arrays import to_arrow, to_numpy
 from stream_anomaly.runners.live.history import OLD, news_of
-from stream_anomaly.runners.live.lanes import END, STRAY, Lanes, strays
+from stream_anomaly.runners.live.lanes import END, Lanes, strays
 from stream_anomaly.runners.spark.job import Job, Layout
 from stream_anomaly.runners.spark.parcels import Parcel
 from stream_anomaly.runners.spark.shard import Report, Shard

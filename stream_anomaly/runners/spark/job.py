@@ -9,7 +9,7 @@ import pyarrow as pa
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.errors import InputError
-from stream_anomaly.runners.live.intake import with_cells
+from stream_anomaly.runners.live.cells import with_cells
 
 COUNTED = "counted"  # a row may go to several shards, and just one of them accounts for it
 _MOST_STATE = 1 << 30  # bytes in a shard; Spark's limit for one value is twice that

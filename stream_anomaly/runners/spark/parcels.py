@@ -18,7 +18,7 @@ from stream_anomaly.points import Flags, Ints
 from stream_anomaly.rows.arrays import pack, to_arrow, to_numpy
 from stream_anomaly.rows.cells import plain
 from stream_anomaly.rows.skipped import Skipped
-from stream_anomaly.runners.live.intake import with_cells
+from stream_anomaly.runners.live.cells import with_cells
 from stream_anomaly.runners.spark.job import Job
 
 UNUSABLE = "unusable input"  # a whole file, or all of a task's messages
