@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo, replay, run, check, scan, evaluate):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(asked: bool) -> None:
