@@ -111,9 +111,14 @@ def mcd(
 
 
 def _past_the_crowd(distances: Floats, quantile: float, share: float) -> float:
-    """The quantile holds for normal rows alone. It is raised until few lie between it and its double."""
+    """The quantile holds for normal rows alone, so it is raised until no crowd lies just beyond it.
+
+    The more rows it would flag, the farther they must stand apart: twice as far for each tenth of the table.
+    """
     beyond = np.append(quantile, np.sort(distances[distances > quantile]))
-    near = beyond.searchsorted(2 * beyond, "right") - beyond.searchsorted(beyond, "right")
+    inside = beyond.searchsorted(beyond, "right")
+    reach = beyond * np.exp2(10 * (len(beyond) - inside) / len(distances))
+    near = beyond.searchsorted(reach, "right") - inside
     return float(beyond[np.argmax(near <= max(2 * share * len(distances), _FEWEST_IN_A_CROWD))])
 
 

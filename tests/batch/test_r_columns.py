@@ -111,3 +111,12 @@ def test_isolation_forest_ranks_as_well_as_scikit_learn():
         for seed in range(5)
     ]
     assert np.mean(areas) == pytest.approx(0.9, abs=0.01)  # scikit-learn 1.9's mean over ten seeds
+
+
+@needs_shared
+def test_mcd_flags_a_small_part_of_each_real_table():
+    shares = [
+        batch.mcd(pd.read_csv(path).drop(columns="label")).outliers.mean()
+        for path in (SHARED / "data/tables").glob("*.csv.gz")
+    ]
+    assert len(shares) == 8 and max(shares) < 0.19
