@@ -74,7 +74,7 @@ def isolation_forest() -> None:
 
 
 def neighbours() -> None:
-    for shape in ((1000, 8), (20_000, 8), (100_000, 2)):
+    for shape in ((1000, 8), (20_000, 8), (100_000, 8), (100_000, 2), (10_000, 50)):
         race(
             batch.knn,
             lambda x: NearestNeighbors(n_neighbors=10).fit(x).kneighbors(),
