@@ -71,6 +71,24 @@ class MonitorConfig(Settings):
     silences: tuple[Silence, ...] = ()
     expire: Duration | None = Field(None, gt=0)
     memory: ByteSize = Field(ByteSize(8 << 30), gt=0)
+    _tally: str | None = None
+
+    def model_post_init(self, _: Any) -> None:
+        if self.aggregate in ("count", "sum") and not self.key and not self.alert.no_data:
+            self._tally = self.where
+
+    @property
+    def tally(self) -> str | None:
+        """The `where` of a total without keys. Other rows add nothing, but show that the total is 0.
+
+        So a first-ever burst of errors has a history to stand out from.
+        """
+        return self._tally
+
+    @property
+    def filter(self) -> str | None:
+        """The `where` of any other monitor, which never sees the other rows."""
+        return None if self.where == self._tally else self.where
 
     @property
     def aggregate(self) -> str | None:
@@ -150,7 +168,8 @@ class Config(Settings):
 
     @property
     def filters(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(monitor.where for monitor in self.monitors if monitor.where))
+        """The monitors' conditions, which typed rows have as the columns `filter:0`, `filter:1` and so on."""
+        return tuple(dict.fromkeys(sql for own in self.monitors for sql in (own.filter, own.tally) if sql))
 
     def request(self) -> Request:
         """The columns that the monitors need."""

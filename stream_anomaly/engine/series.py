@@ -18,7 +18,9 @@ class Series:
 
     def __init__(self, monitor: MonitorConfig, filters: Sequence[str]) -> None:
         self._monitor = monitor
-        self._filter = f"filter:{filters.index(monitor.where)}" if monitor.where else None
+        self._filter, self._tally = (
+            sql and f"filter:{filters.index(sql)}" for sql in (monitor.filter, monitor.tally)
+        )
         self.metrics = monitor.value or ("count",)
         self.columns = len(self.metrics) if monitor.detector.multivariate else 1
         self.per_key = len(self.metrics) // self.columns
@@ -47,10 +49,13 @@ class Series:
 
     def points(self, rows: pa.RecordBatch, most_series: int, skipped: Skipped) -> Arrivals:
         """The rows' values, in order, less empty ones and those that the monitor's `where` leaves out."""
+        adds = to_numpy(rows[self._tally]) if self._tally else None
         monitor, (rows, row) = self._monitor, self.own_rows(rows)
         columns = [rows[f"key:{name}"] for name in monitor.key]
         keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
         values = [self._values(rows, name) for name in monitor.value] or [np.ones(len(rows))]
+        if adds is not None:
+            values = [np.where(adds[row], own, np.nan) for own in values]
         points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, np.column_stack(values))
         if (refused := keys == REFUSED).any():
             key = ", ".join(str(column[int(refused.argmax())]) for column in columns)
@@ -63,7 +68,9 @@ class Series:
             series = (points.series[:, None] * self.per_key + np.arange(self.per_key)).ravel()
             time, row = points.time.repeat(self.per_key), points.row.repeat(self.per_key)
             points = Arrivals(series, time, row, points.values.reshape(-1, 1))
-        return points if monitor.detector.takes_text else points.where(any_finite(points.values))
+        return (
+            points if monitor.detector.takes_text or self._tally else points.where(any_finite(points.values))
+        )
 
     def _values(self, rows: pa.RecordBatch, name: str) -> Floats:
         if not self._monitor.detector.takes_text:

@@ -62,6 +62,15 @@ def test_where_and_derive_give_an_error_rate():
     assert means.to_dict() == {"all": 0.25, "served": pytest.approx(1 / 3)}
 
 
+@pytest.mark.parametrize("total", [{}, {"agg": "sum", "value": "value"}], ids=["count", "sum"])
+def test_a_first_ever_burst_of_picked_rows_fires_after_weeks_without_any(total):
+    frame = series(np.ones(20 * 1440)).assign(status=200)
+    frame.loc[28_000:28_019, "status"] = 500
+    result = sa.detect(frame, monitors=[{"where": "status >= 500", "every": "10m", **total}])
+    assert result.alerts[["status", "value"]].values.tolist() == [["firing", 10], ["resolved", 0]]
+    assert (len(result.scores), result.scores.value.sum()) == (20 * 144, 20)
+
+
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/Santiago", "Asia/Kolkata"])
 @pytest.mark.parametrize("every", ["1h", "2h", "1d"])
 def test_steady_events_are_quiet_across_clock_changes(zone, every):

@@ -96,6 +96,7 @@ EACH = POINTS | {"keep": "row", "alert": {"each": True}}
 MUTED = COUNTS | {"name": "muted", "alert": {"muted_by": "site"}}
 BY_TWO = COUNTS | {"name": "by two", "key": ["half", "host"], "alert": {"muted_by": "halves"}}
 HALVES = COUNTS | {"name": "halves", "key": "half", "where": "host <> 'web-7'"}
+LATE_BURST = "hour(time) = 2 and minute(time) = 30"
 DERIVE = {"half": "host < 'web-4'"}
 CASES = {
     "points": (points, config_of(POINTS)),
@@ -103,6 +104,7 @@ CASES = {
     "more shards than keys": (views, config_of(COUNTS, shards=20)),
     "auto": (views, config_of({**COUNTS, "detector": "auto"})),
     "different keys and muters": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),
+    "a first burst": (views, config_of(HALVES, SITE | {"where": LATE_BURST}, derive=DERIVE)),
     "points muted by buckets": (awkward, config_of(COUNTS, EACH | {"alert": {"muted_by": "counts"}})),
     "awkward": (awkward, config_of(EACH, COUNTS, where="value > 97")),
 }

@@ -48,6 +48,11 @@ class Job:
         return {folder_of(self.config, monitor): monitor for monitor in self.config.monitors}
 
     @cached_property
+    def tallies(self) -> tuple[str, ...]:
+        """The conditions that shards need to see for themselves. Each names its column."""
+        return tuple(dict.fromkeys(monitor.tally for monitor in self.config.monitors if monitor.tally))
+
+    @cached_property
     def layout(self) -> Layout:
         """A monitor is sharded by the keys of its last muter, so that each series is with all its muters."""
         routes = {folder: [own, *self.config.muters(own)][-1].key for folder, own in self.monitors.items()}
@@ -62,7 +67,7 @@ class Job:
             *((f"key:{name}", pa.string()) for name in request.keys),
             *((f"value:{name}", pa.float64()) for name in request.values),
             *((f"keep:{name}", pa.string()) for name in request.keep),
-            *((name, pa.bool_()) for name in (*self.monitors, COUNTED)),
+            *((name, pa.bool_()) for name in (*self.tallies, *self.monitors, COUNTED)),
         ]
         return with_cells(pa.RecordBatch.from_pylist([], pa.schema(fields))).schema
 

@@ -73,18 +73,17 @@ def post(job: Job, piece: Piece) -> Iterator[Parcel]:
 def _split(job: Job, rows: pa.RecordBatch, order: Ints, landmarks: Ints) -> Iterator[pa.RecordBatch]:
     count, routes = len(rows), job.layout.routes
     by_keys = {keys: _shards(rows, keys, job.shards)[order] for keys in set(routes.values())}
+    holds = {sql: to_numpy(rows[f"filter:{place}"])[order] for place, sql in enumerate(job.config.filters)}
     homes = []  # for each monitor, the shard of each row; -1 where it is not wanted
     for folder, monitor in job.monitors.items():
         home = by_keys[routes[folder]]
-        if monitor.where:
-            wanted = to_numpy(rows[f"filter:{job.config.filters.index(monitor.where)}"])
-            home = np.where(wanted[order], home, -1)
-        homes.append(home)
+        homes.append(np.where(holds[monitor.filter], home, -1) if monitor.filter else home)
     sent = [(home * count + np.arange(count))[home >= 0] for home in homes]
     sent.append((np.arange(job.shards)[:, None] * count + landmarks).ravel())
     pairs = np.sort(np.concatenate(sent))
     shard, place = np.divmod(pairs[_differs(pairs)], count)
-    flags = [home[place] == shard for home in (*homes, np.maximum.reduce(homes))]
+    flags = [holds[sql][place] for sql in job.tallies]
+    flags += [home[place] == shard for home in (*homes, np.maximum.reduce(homes))]
     taken = with_cells(rows).select(job.schema.names[: -len(flags)]).take(to_arrow(order[place]))
     columns = [*map(plain, taken.columns), *map(to_arrow, flags)]
     posted = pa.RecordBatch.from_arrays(columns, schema=job.schema)

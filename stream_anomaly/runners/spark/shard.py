@@ -40,7 +40,7 @@ class Shard:
             self.engine.with_escalations()
         self.fed: int | None = None  # the latest time that the engine has had
         self._schema = job.schema
-        filters = {folder: f"filter:{place}" for place, folder in enumerate(job.monitors)}
+        filters = {name: f"filter:{place}" for place, name in enumerate(self.engine.config.filters)}
         self._engine_names = [filters.get(name, name) for name in job.schema.names]
         self._refuted = Skipped()  # by the gate, which counts other shards' landmarks too
         self._gate = LeapGate(self._refuted)
