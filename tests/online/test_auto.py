@@ -334,3 +334,10 @@ def test_the_same_dip_within_a_seasons_range_fires_every_time():
     for start in starts:
         values[start : start + 20] *= 0.5
     assert fired(values) == starts
+
+
+def test_the_rhythm_is_still_known_after_a_month_without_points():
+    frame = series(traffic(45), "1min")
+    frame = frame[(frame.index < 14 * DAY + 120) | (frame.index >= 44 * DAY + 840)]  # from a trough to a peak
+    result = sa.detect(frame, time="time", value="value", expire="100d")
+    assert firing(result).query("kind == 'anomaly'").empty

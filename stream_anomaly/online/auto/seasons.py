@@ -91,6 +91,10 @@ def note(seasons: Record, value: float, surprise: float) -> None:
 
 @kernel
 def _enter(seasons: Record, slot: int, closes: bool) -> None:
+    # Whole long cycles of a silence are left out, so the rhythm is still known after it.
+    long = 7 * seasons.slots_a_day if seasons.slots_a_day > 1 else 364
+    silent = max(slot - seasons.last - 1, 0) // long * long
+    seasons.first, seasons.last = seasons.first + silent, seasons.last + silent
     for passed in range(max(seasons.last + 1, slot - _SLOTS + 1), slot + 1):
         for field in range(3):
             seasons.ring[(passed - seasons.first) % _SLOTS, field] = np.nan
