@@ -138,14 +138,14 @@ def workbook(frame, path):
 
 def snapshot(method):
     columns = 2 * METHODS[method].multivariate or 1
-    own = {"shesd": {"period": 60}, "dixon": {"window": 30, "every": 30}}.get(method, {})
+    own = {"shesd": {"period": "1h"}, "dixon": {"window": 30, "every": 30}}.get(method, {})
     shape, value = partial(points, series=2, columns=columns), [f"v{n}" for n in range(columns)]
     return detect(shape, value=value, detector={"type": "snapshot", "method": method, **own})
 
 
 def scan(method):
     shape = partial(points, series=1, columns=2 * METHODS[method].multivariate or 1)
-    own = ["--set", "period=1440"] * (method == "shesd")
+    own = ["--set", "period=1d"] * (method == "shesd")
     return command("scan", "--method", method, *own, "--out", FOLDER / "out.csv", shape=shape)
 
 
@@ -177,7 +177,10 @@ CASES = [
         "events, SQL", detect(events, every="1m", where="v0 > 5", derive={"key": "split_part(key, '/', 3)"})
     ),
     Case("events, muted", detect(events, key=None, monitors=MUTED)),
-    *(Case(f"snapshot, {method}", snapshot(method), 2000) for method in METHODS),
+    *(
+        Case(f"snapshot, {method}", snapshot(method), 1000 if method == "bagplot" else 10_000)
+        for method in METHODS
+    ),
     Case("Stream, 10,000 rows a batch", stream(10_000)),
     Case("Stream, 100 rows a batch", stream(100), 10_000),
     Case("Stream, 100 dicts a batch", stream(100, as_dicts=True), 10_000),

@@ -2,15 +2,21 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import threading
+from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
+import stream_anomaly as sa
 from stream_anomaly.config import Config
+from tests.helpers import noise, series
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +26,54 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["python.md", "batch.md"])
+def history():
+    """Ten days with every column that the examples name, an outage and a spike."""
+    frame = series(np.random.default_rng(0).poisson(200, 1440), "10min").rename(columns={"value": "views"})
+    frame.loc[1300, "views"] = 2000
+    keys = {"page": "/checkout", "section": "checkout", "host": "web-1", "shop": "north", "Country": "Norway"}
+    frame = frame.assign(**keys, amount=noise(1440), Quantity=1, UnitPrice=noise(1440, seed=1))
+    frame = frame.assign(InvoiceNo=frame.index, is_incident=frame.views > 1000)
+    return frame.rename(columns={"time": "timestamp"}).drop(range(1200, 1220))
+
+
+def commands(page):
+    """Those that end by themselves. The tests of the live service and of Spark have the others."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    words = [shlex.split(line.removeprefix("uv run "), comments=True) for line in lines]
+    ours = [own[1:] for own in words if own[:1] == ["stream-anomaly"]]
+    return [own for own in ours if own[0] not in ("run", "check") and "spark" not in own]
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [(page, words) for page in PAGES if page.name != "transactions.md" for words in commands(page)],
+    ids=lambda own: getattr(own, "name", None) or " ".join(own),
+)
+def test_commands_run(page, words, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ALERT_URL", "http://127.0.0.1:1/")
+    Path("views.yaml").write_text(blocks(ROOT / "docs/live.md", "yaml")[0])
+    words = [word.replace("*.", "first.") for word in words]
+    if words[0] != "demo":
+        path, frame = Path(words[1]), history()
+        path.parent.mkdir(exist_ok=True)
+        if path.suffix == ".xlsx":
+            frame.drop(columns="timestamp").to_excel(path, index=False)
+        else:
+            frame.to_parquet(path) if path.suffix == ".parquet" else frame.to_csv(path, index=False)
+    ran = cli(*words)
+    assert ran.status == 0 and re.search("incident|outlier", ran.out), ran.err
+    outputs = [after for flag, after in pairwise(words) if flag in ("--out", "--report", "--plot", "--state")]
+    assert all(Path(output).exists() for output in outputs)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/python.md", "docs/batch.md", "docs/report.md"])
 def test_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(ROOT / "docs" / name, "python")), {"__name__": "example"})
+    frame = history()[["timestamp", "page", "section", "views"]].rename(columns={"timestamp": "ts"})
+    table = pd.DataFrame({"height": noise(200), "weight": noise(200, seed=1)})
+    given = {"sa": sa, "batch": sa.batch, "frame": frame, "table": table, "x": table.height}
+    exec("\n".join(blocks(ROOT / name, "python")), {"__name__": "example", **given})
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")], ids=lambda page: page.name)
