@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _IDLE_BEAT = 0.2  # seconds between ticks while nothing comes
 _FEW = 2000  # messages
 # Each batch has a fixed cost. So after a few messages, the next ones gather for some times that cost.
-_GATHER, _SHORTEST_BEAT, _LONGEST_BEAT = 10, 0.02, 0.07
+_GATHER, _SHORTEST_BEAT, _LONGEST_BEAT = 6, 0.02, 0.05
 
 
 def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
@@ -67,9 +67,9 @@ class Loop:
         self._ticked = 0
 
     def turn(self) -> None:
-        keeper, cpu = self._keeper, time.thread_time()
+        keeper = self._keeper
         messages, progress = self._reader.read(_IDLE_BEAT, self._paused)
-        start = time.monotonic()
+        start, cpu = time.monotonic(), time.thread_time()
         if progress.trouble:
             self._watchdog.failing(progress.trouble)
         elif progress.checked:
