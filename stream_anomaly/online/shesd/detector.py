@@ -12,7 +12,7 @@ from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.detector import Detector
 from stream_anomaly.online.peaks import close_block
 from stream_anomaly.online.scale import floored, is_outage
-from stream_anomaly.online.slots import OptionalSpan, capacity, lay_out
+from stream_anomaly.online.shesd.slots import OptionalSpan, capacity, lay_out
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts
 
 # Slots are counted from ORIGIN on the local clock, or on the count of points where COUNTED is set. SLOT is
@@ -108,7 +108,7 @@ class SHESD(Detector):
         return True
 
     def _refit(self, series: _Memory) -> None:
-        from stream_anomaly.online.season_fit import fit_season, is_weekly
+        from stream_anomaly.online.shesd.season_fit import fit_season, is_weekly
 
         counters, figures, history, swings, season, peaks = series
         period, last = int(counters[PERIOD]), int(counters[SLOT])

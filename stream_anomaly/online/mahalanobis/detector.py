@@ -7,7 +7,8 @@ from pydantic import Field
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
-from stream_anomaly.online.covariances import (
+from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.mahalanobis.covariances import (
     RECENT,
     USUAL,
     ZEROS,
@@ -21,8 +22,7 @@ from stream_anomaly.online.covariances import (
     share_out,
     sigma,
 )
-from stream_anomaly.online.detector import Detector
-from stream_anomaly.online.whitening import (
+from stream_anomaly.online.mahalanobis.whitening import (
     FACTOR,
     FLOOR,
     MEAN,

@@ -3,9 +3,7 @@
 import numpy as np
 
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.peaks import close_block
-from stream_anomaly.online.scale import floored, is_outage
-from stream_anomaly.online.whitening import (
+from stream_anomaly.online.mahalanobis.whitening import (
     DEVIATION,
     FLOOR,
     GRADIENT,
@@ -18,6 +16,8 @@ from stream_anomaly.online.whitening import (
     impute,
     whiten,
 )
+from stream_anomaly.online.peaks import close_block
+from stream_anomaly.online.scale import floored, is_outage
 from stream_anomaly.points import Floats
 
 USUAL, RECENT = range(2)  # the two models
