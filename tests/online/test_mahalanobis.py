@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stream_anomaly.online import whitening
+from stream_anomaly.online.mahalanobis import whitening
 from stream_anomaly.online.mahalanobis.detector import USUAL, Mahalanobis
 from stream_anomaly.online.peaks import TIMES, close_block
 from stream_anomaly.points import Points, Verdicts

@@ -4,8 +4,7 @@ import pytest
 
 from stream_anomaly import batch
 from stream_anomaly.errors import InputError
-from stream_anomaly.online import season_fit
-from stream_anomaly.online.shesd import SHESD
+from stream_anomaly.online.shesd import SHESD, season_fit
 
 LIMIT = SHESD().limit
 
