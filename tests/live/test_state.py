@@ -170,6 +170,21 @@ def test_an_incident_that_a_replay_leaves_open_is_announced_once(replay, tmp_pat
     assert [alert.id for alert in run.alerts] == [replayed[2]["id"]]
 
 
+def test_what_an_old_replay_left_open_is_told_only_if_live_rows_do_not_end_it(replay, tmp_path):
+    end = NOON - DAY
+    hosts = ("h0", "silent")
+    history = [
+        point(time, host, 900 if time == end else None) for time in range(end - 99, end + 1) for host in hosts
+    ]
+    assert len(replay(history, POINTS, "--state", tmp_path / "state").lines) == 2
+    run = Simulation(tmp_path / "state", POINTS)
+    run.wait(5)
+    run.flow(60, each=1)
+    assert run.alerts == []
+    run.tick(points(run.now, run.now + 900, "h0"), seconds=900)
+    assert [(alert.labels["host"], alert.status) for alert in run.alerts] == [("silent", "firing")]
+
+
 def test_replays_in_parts_give_the_alerts_of_the_whole(replay, tmp_path):
     history = [point(time, value=900 if time % 100 == 0 else None) for time in range(NOON - 290, NOON)]
     parts = [

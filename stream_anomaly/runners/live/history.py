@@ -10,11 +10,11 @@ OLD = 15 * MINUTE  # at a first start, what is older than this is history
 
 
 def news_of(
-    alerts: list[Alert], engine: Engine, history: int, reached: int
+    alerts: list[Alert], engine: Engine, history: int, judged: bool
 ) -> tuple[list[Alert], int | None]:
-    """The alerts to tell, and the end of history: None once time has reached it, and what is open is told."""
+    """The alerts to tell, and the end of history: None once that is `judged`, and what is open is told."""
     news = [alert for alert in alerts if time_of(alert) > history or alert.status == "resolved"]
-    if reached < history:
+    if not judged:
         return news, history
     told = {alert.incident for alert in news}
     return news + [alert for alert in engine.firing() if alert.incident not in told], None

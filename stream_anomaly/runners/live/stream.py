@@ -156,7 +156,8 @@ class Stream:
     def _pass_over(self, fed: int, now: int) -> list[Alert]:
         """History has ended and no live row has come. The silence since then counts from now."""
         marks = self.marks
-        marks.fed, marks.gaps.unlinked = now, False
+        marks.fed = now
+        marks.gaps.link(np.array([now]))
         for lane in marks.lanes.lanes.values():
             lane.front, lane.heard = now, marks.lanes.watched
         return self.engine.advance(fed) + self._skip(now, now - fed)
@@ -173,7 +174,12 @@ class Stream:
 
     def _news(self, alerts: list[Alert]) -> list[Alert]:
         marks = self.marks
-        if marks.history is not None:
-            reached = -END if marks.watermark is None else marks.watermark + self._grace
-            alerts, marks.history = news_of(alerts, self.engine, marks.history, reached)
+        if marks.history is None:
+            return alerts
+        reached = -END if marks.watermark is None else marks.watermark + self._grace
+        # What an old replay left open may be long over, so live rows get some time to resolve it untold.
+        resumed = (marks.lanes.checked or END) if marks.gaps.unlinked else marks.gaps.doubtful
+        waiting = marks.replayed is not None and marks.replayed + OLD < resumed and reached < resumed + OLD
+        judged = reached >= marks.history and not waiting
+        alerts, marks.history = news_of(alerts, self.engine, marks.history, judged)
         return alerts

@@ -77,7 +77,8 @@ class _Follower:
             return alerts
         if not behind and marks.front < marks.history:
             marks.history, marks.present = marks.front, marks.history
-        news, marks.history = news_of(alerts, self.shard.engine, marks.history, marks.watermark + job.skew)
+        judged = marks.watermark + job.skew >= marks.history
+        news, marks.history = news_of(alerts, self.shard.engine, marks.history, judged)
         return news
 
     def save(self) -> bytes:
