@@ -71,11 +71,7 @@ class MonitorConfig(Settings):
     silences: tuple[Silence, ...] = ()
     expire: Duration | None = Field(None, gt=0)
     memory: ByteSize = Field(ByteSize(8 << 30), gt=0)
-    _tally: str | None = None
-
-    def model_post_init(self, _: Any) -> None:
-        if self.aggregate in ("count", "sum") and not self.key and not self.alert.no_data:
-            self._tally = self.where
+    _shard_filter: str | None = None
 
     @property
     def tally(self) -> str | None:
@@ -83,12 +79,19 @@ class MonitorConfig(Settings):
 
         So a first-ever burst of errors has a history to stand out from.
         """
-        return self._tally
+        is_one_total = self.aggregate in ("count", "sum") and not self.key
+        return self.where if is_one_total and not self.alert.no_data else None
 
     @property
     def filter(self) -> str | None:
-        """The `where` of any other monitor, which never sees the other rows."""
-        return None if self.where == self._tally else self.where
+        """The condition without which this monitor never sees a row."""
+        return self._shard_filter or (None if self.tally else self.where)
+
+    def on_shard(self, column: str, memory: int) -> Self:
+        """For a part of the series, whose rows have been filtered already and are marked in this column."""
+        own = self.model_copy(update={"memory": memory})
+        own._shard_filter = column
+        return own
 
     @property
     def aggregate(self) -> str | None:
@@ -236,6 +239,8 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.source and self.source.get("type") == "file" and "encoding" in self.source:
+            raise ValueError("`encoding` goes at the top of the config, not under `source`")
         names = [monitor.name for monitor in self.monitors]
         for monitor in self.monitors:
             if names.count(monitor.name) > 1:

@@ -79,6 +79,10 @@ def assignments(flag: str, texts: list[str] | None) -> dict[str, str]:
     return pairs
 
 
+def all_of(conditions: list[str] | None) -> str | None:
+    return reduce("({}) AND ({})".format, conditions) if conditions else None
+
+
 def parameters(texts: list[str] | None) -> dict[str, Any]:
     """The --set flags, with numbers and truth values as such."""
     import msgspec
@@ -98,7 +102,7 @@ def configure(
     from stream_anomaly.config import Config
     from stream_anomaly.config_file import overlay, read_config
 
-    options["where"] = where and reduce("({}) AND ({})".format, where)
+    options["where"] = all_of(where)
     given = {name: option for name, option in options.items() if option not in ([], {})}
     return Config.parse(
         overlay(

@@ -64,9 +64,8 @@ def replay(
     from stream_anomaly.cli import outputs, summary, tables
     from stream_anomaly.engine.scores import score_schema
     from stream_anomaly.runners import replay as runner
-    from stream_anomaly.runners.files import open_files
+    from stream_anomaly.runners.files import list_files, open_files
     from stream_anomaly.zone import as_text
-    from stream_anomaly_connectors.sources.file import files_in
 
     settings = options.configure(
         config,
@@ -89,11 +88,8 @@ def replay(
     )
     if not files and settings.source and settings.source.get("type") == "file" and "path" in settings.source:
         files = [Path(settings.source["path"])]
-    if not files:
-        raise InputError("name the files to replay, or - for standard input")
-    outputs.check_outputs(
-        [alerts, scores, report], [*(own for path in files for own in files_in(path)), config]
-    )
+    files = files or []
+    outputs.check_outputs([alerts, scores, report], [*list_files(files), config])
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
 

@@ -57,7 +57,7 @@ def scan(
     from stream_anomaly.rows.request import Request
     from stream_anomaly.runners import cleaning
     from stream_anomaly.runners import scan as runner
-    from stream_anomaly_connectors.sources.file import files_in
+    from stream_anomaly.runners.files import list_files
 
     chosen = find_method(method)
     if treat and treat not in cleaning.TREATMENTS:
@@ -68,7 +68,7 @@ def scan(
         raise InputError(
             f"{chosen.name} judges whole rows, so it has no bounds to clip to; use drop or blank"
         )
-    files = list(dict.fromkeys(own for path in files for own in files_in(path)))
+    files = list_files(files)
     outputs.check_outputs([out, plot], files)
     if plot == outputs.STANDARD:
         raise InputError("--plot needs a file's name")
@@ -78,7 +78,7 @@ def scan(
         keys=tuple(key or ()),
         values=tuple(dict.fromkeys(value or ())),
         derive=options.assignments("--derive", derive),
-        where=" AND ".join(f"({condition})" for condition in where or ()) or None,
+        where=options.all_of(where),
         decimal=decimal,
         sheet=sheet,
         encoding=encoding or "utf-8",

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from stream_anomaly.cli.outputs import JSON, writing
 from stream_anomaly.rows.arrays import text_scalar, texts
-from stream_anomaly.rows.cells import plain
+from stream_anomaly.rows.cells import as_text, plain
 
 _FORMS = {
     ".parquet": "parquet",
@@ -93,9 +93,13 @@ def _cells(column: pa.Array, separator: str, decimal: str) -> pa.Array:
         return cells if decimal == "." else _quoted(pc.replace_substring(cells, ".", decimal), separator)
     if pa.types.is_nested(column.type):
         column = texts([JSON.encode(cell).decode() for cell in column.to_pylist()])
-    if not pa.types.is_string(column.type):
-        return _iso(column).cast(pa.string())
-    distinct = column.dictionary_encode()
+    if (
+        pa.types.is_integer(column.type)
+        or pa.types.is_boolean(column.type)
+        or pa.types.is_temporal(column.type)
+    ):
+        return as_text(_iso(column))
+    distinct = as_text(column).dictionary_encode()
     return _quoted(_no_formulas(distinct.dictionary), separator).take(distinct.indices)
 
 

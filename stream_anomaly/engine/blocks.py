@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.judged import Judged, kept_rows
+from stream_anomaly.errors import InputError
 from stream_anomaly.online import Detector
 from stream_anomaly.points import Floats, Ints, Points, Saved, State, Verdicts
 from stream_anomaly.zone import to_local
@@ -71,6 +72,8 @@ class Blocks:
     def restore(self, state: State) -> None:
         for path, saved in state.items():
             number, name = path.split("/")
+            if name not in self._row or saved.shape[1:] != self._row[name].shape[1:]:
+                raise InputError(f"the state has other arrays than {self._detector.name} keeps; start afresh")
             self._block(int(number), len(saved))[name][: len(saved)] = saved
         self._changed.clear()
 

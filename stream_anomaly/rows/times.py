@@ -54,7 +54,7 @@ class Times:
         self._name = name
         self._pattern = form if form and "%" in form else None
         self._number_form = form if form in _NUMBER_FORMS else None
-        self._digits = 0  # how many a time such as 20240131 has had here
+        self._digits: set[int] = set()  # how many times such as 20240131 have had here
         self._among_dates = False  # then a small number is a stray, and no time
         self.order = form if form in _ORDERS else None
 
@@ -137,12 +137,13 @@ class Times:
     def _form_of(self, numbers: NDArray[Any]) -> str | None:
         """Digits are learnt only for numbers of their length, so that one stray date spoils no epoch."""
         length = len(str(int(np.sort(numbers)[len(numbers) // 2])))
-        if length == self._digits:
+        if length in self._digits:
             return "digits"
         if self._number_form:
             return self._number_form
         if epochs.looks_like_digits(numbers) and (length >= 8 or not self._among_dates):
-            self._digits, self._among_dates = length, True
+            self._digits.add(length)
+            self._among_dates = True
             return "digits"
         if epochs.looks_like_epoch(numbers):
             self._number_form = "epoch"

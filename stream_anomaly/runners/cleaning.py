@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from stream_anomaly.rows.kept import holds_text
 from stream_anomaly.rows.numbers import Numbers, is_numeric
 from stream_anomaly.rows.plan import SAMPLE_ROWS
 from stream_anomaly.runners.scan import Scan
+from stream_anomaly.runners.whole_table import Part
 from stream_anomaly_connectors.sources.file_csv import CsvReader
 
 TREATMENTS = ("drop", "blank", "clip")
@@ -63,15 +64,21 @@ def with_types(scan: Scan, table: pa.Table) -> pa.Table:
     """For formats that have types: a CSV file's columns of nothing but numbers, or ISO dates, as such."""
     if not all(isinstance(part.reader, CsvReader) for part in scan.table.parts):
         return table
-    mark = decimal_mark(scan)
-    return pa.table([_typed(plain(column), mark) for column in table.columns], table.column_names)
+    marks = [_decimal_mark(scan, part) for part in scan.table.parts]
+    files = np.repeat(np.arange(len(marks)), [len(part.places) for part in scan.table.parts])
+    files = files if len(table) == len(files) else files[~scan.outliers]
+    spans = list(zip(marks, pairwise(np.searchsorted(files, range(len(marks) + 1)).tolist()), strict=True))
+    return pa.table(
+        [_typed(plain(own), scan.request.decimal, spans) for own in table.columns], table.column_names
+    )
 
 
-def _typed(column: pa.Array, mark: str) -> pa.Array:
+def _typed(column: pa.Array, decimal: str | None, spans: list[tuple[str, tuple[int, int]]]) -> pa.Array:
+    """`spans` has each file's usual decimal mark, and its rows."""
     if not pa.types.is_string(column.type) or (empty := is_empty(column)).all():
         return column
     if is_numeric(column) and not holds_text(column):
-        values = Numbers("", mark)(column)
+        values = np.concatenate([_numbers(column[start:end], decimal, mark) for mark, (start, end) in spans])
         if ((np.abs(values) < _EXACT) | empty).all():
             whole = (values == np.trunc(values))[~empty].all()
             return to_arrow(values, ~empty).cast(pa.int64() if whole else pa.float64())
@@ -82,10 +89,21 @@ def _typed(column: pa.Array, mark: str) -> pa.Array:
     return column
 
 
+def _numbers(cells: pa.Array, decimal: str | None, usual: str) -> Floats:
+    numbers = Numbers("", decimal)
+    numbers.study(cells)
+    numbers.mark = numbers.mark or usual
+    return numbers(cells)
+
+
 def decimal_mark(scan: Scan) -> str:
     """That of the first file."""
-    numbers, (reader, _, places) = Numbers("", scan.request.decimal), scan.table.parts[0]
-    for column in map(plain, scan.table.cells.slice(0, min(len(places), SAMPLE_ROWS)).columns):
+    return _decimal_mark(scan, scan.table.parts[0])
+
+
+def _decimal_mark(scan: Scan, part: Part) -> str:
+    numbers, (reader, first, places) = Numbers("", scan.request.decimal), part
+    for column in map(plain, scan.table.cells.slice(first, min(len(places), SAMPLE_ROWS)).columns):
         if is_numeric(column):
             numbers.study(column)
     return numbers.mark or ("," if reader.commas_likely else ".")

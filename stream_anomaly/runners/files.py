@@ -35,11 +35,7 @@ _ENOUGH_TO_JUDGE = 1000  # rows
 
 def open_files(paths: Sequence[str | Path], request: Request, names: Sequence[str] = ()) -> "Input":
     """`-` is standard input, and a folder stands for its files."""
-    if not paths:
-        raise InputError("name at least one file, or - for standard input")
-    found = [own for path in paths for own in files_in(Path(path))]
-    if repeated := [path for path, count in Counter(found).items() if count > 1]:
-        raise InputError(f"{repeated[0]} is named twice")
+    found = list_files(paths)
     with ExitStack() as stack:
         readers = {
             stack.enter_context(
@@ -48,6 +44,15 @@ def open_files(paths: Sequence[str | Path], request: Request, names: Sequence[st
             for path, name in zip(found, names or names_of(found), strict=True)
         }
         return Input(readers, request, stack)
+
+
+def list_files(paths: Sequence[str | Path]) -> list[Path]:
+    if not paths:
+        raise InputError("name the files to read, or - for standard input")
+    found = [own for path in paths for own in files_in(Path(path))]
+    if repeated := [path for path, count in Counter(found).items() if count > 1]:
+        raise InputError(f"{repeated[0]} is named twice")
+    return found
 
 
 def names_of(paths: Sequence[str | Path]) -> list[str]:

@@ -5,7 +5,9 @@ import re
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from stream_anomaly import batch
 from tests.helpers import at, noise, series
@@ -228,3 +230,23 @@ def test_a_row_of_totals_is_not_judged(cli, table):
 
 def test_the_help_names_every_method(cli):
     assert set(batch.METHODS) <= set(re.findall(r"\w+", cli("scan", "--help").out))
+
+
+@pytest.mark.parametrize("treat", [[], ["--treat", "drop"]])
+def test_each_files_numbers_are_written_by_its_own_decimal_mark(cli, tmp_path, treat):
+    (tmp_path / "a.csv").write_text("k;x\n" + "a;99,5\n" + "a;1,05\na;1,3\n" * 5)
+    (tmp_path / "b.csv").write_text("k,x\nb,1.234\nb,1.111\n")
+    words = ["--method", "iqr", *treat, "--out", tmp_path / "out.parquet"]
+    assert cli("scan", tmp_path / "a.csv", tmp_path / "b.csv", *words).status == 0
+    assert pd.read_parquet(tmp_path / "out.parquet").x.tolist()[-3:] == [1.3, 1.234, 1.111]
+
+
+def test_cells_of_rare_types_are_written_as_harmless_text(cli, tmp_path):
+    rare = {
+        "json": pa.array(['{"a":1,"b":2}'] * 9, pa.json_()),
+        "fixed": pa.array([b"=1+1"] * 9, pa.binary(4)),
+        "bytes": [b"\xff"] * 9,
+    }
+    parquet.write_table(pa.table({"x": noise(9), **rare}), tmp_path / "in.parquet")
+    out = as_written(cli("scan", tmp_path / "in.parquet", "--method", "iqr", "--value", "x", "--out", "-"))
+    assert out.loc[0, list(rare)].tolist() == ['{"a":1,"b":2}', "'=1+1", r"b'\xff'"]

@@ -199,3 +199,9 @@ def test_any_bytes_give_the_same_rows_whole_and_line_by_line():
     for _ in range(300):
         block = b"".join(chance.choices([b"1", b"a", b",", b",", b'"', b"\n", b"\r\n", b"\r"], k=20)) + b"\n"
         assert parsed([block]) == parsed(block.splitlines(keepends=True)), block
+
+
+def test_the_line_that_does_not_decode_is_named(tmp_path):
+    content = "t,k,x\n2024-01-01,\N{REPLACEMENT CHARACTER},1\n".encode() + b"2024-01-02,a,1\n" * 50
+    with pytest.raises(InputError, match="line 53 is not utf-8"):
+        read(tmp_path, content + b"2024-01-03,K\xf6ln,1\n")

@@ -136,3 +136,12 @@ def test_an_object_past_the_limit(tmp_path, filling):
     content = b'[{"t": "' + filling * (3 * LARGEST_OBJECT // len(filling)) + b'"}]'
     with pytest.raises(InputError, match="object of more than 32 MB"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "tags"), [("a.json", "%s", 1), ("a.json", "[%s]", 9), ("a.jsonl", "%s", 9)]
+)
+def test_a_lone_row_with_a_list_in_it_is_no_wrapper(cli, tmp_path, name, form, tags):
+    (tmp_path / name).write_text(form % lines({"x": 1, "tags": [{"k": "a", "x": 1000}] * tags}))
+    ran = cli("replay", tmp_path / name, "--scores", tmp_path / "scores.csv")
+    assert ran.status == 0 and pd.read_csv(tmp_path / "scores.csv").value.tolist() == [1]

@@ -22,6 +22,8 @@ _PARQUET, _ARROW = b"PAR1", b"ARROW1\0\0"
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _BINARY = re.compile(rb"[^\r\n]{0,200}\x00")
 _JSON_OBJECT = re.compile(rb'\s*\{\s*"')
+_JSON_LINE = re.compile(rb'\s*\{ *"')
+_NAMED_AS_LINES = re.compile(r"(?i)\.(jsonl|ndjson)\b")
 # An array of objects, an object that goes on over indented lines, or one that is all there is.
 _JSON_DOCUMENT = re.compile(rb'\s*(\[\s*\{|\{[ \t]*[\r\n]|\{ *"[^\r\n]*+(\s*\Z|(?<=[\[{,])\r?\n[ \t]+["{]))')
 
@@ -73,19 +75,21 @@ def _text_reader(lines: Lines, stack: ExitStack) -> Reader:
         raise InputError(
             f"{lines.name} is not CSV, JSON, Parquet or a workbook; if it is text, {ENCODING_HINT}"
         )
-    if _JSON_DOCUMENT.match(start):
-        return _document_reader(lines, stack)
+    if _JSON_DOCUMENT.match(start) and not (_NAMED_AS_LINES.search(lines.name) and _JSON_LINE.match(start)):
+        return _document_reader(lines, stack, start.lstrip().startswith(b"["))
     objects = [bool(_JSON_OBJECT.match(line)) for line in start.lstrip().splitlines()[:6]]
     is_json = any(objects) and (objects[0] or 2 * sum(objects) >= len(objects))
     return JsonReader(lines) if is_json else CsvReader(lines)
 
 
-def _document_reader(lines: Lines, stack: ExitStack) -> Reader:
+def _document_reader(lines: Lines, stack: ExitStack, is_array: bool) -> Reader:
     from stream_anomaly_connectors.sources.file_document import as_json_lines, within_limit
 
     with ExitStack() as brief:
         text = _save(within_limit(lines.pieces(BLOCK), lines.name), brief)
-        return JsonReader(Lines(_save(as_json_lines(text, lines.name), stack), lines.name), "object")
+        return JsonReader(
+            Lines(_save(as_json_lines(text, lines.name, is_array), stack), lines.name), "object"
+        )
 
 
 def _pieces(stream: IO[bytes], start: bytes = b"") -> Iterator[bytes]:

@@ -13,7 +13,7 @@ from stream_anomaly.errors import InputError
 LARGEST_OBJECT = 32 << 20
 
 
-def as_json_lines(path: Path, name: str) -> Iterator[bytes]:
+def as_json_lines(path: Path, name: str, is_array: bool) -> Iterator[bytes]:
     """`path` holds UTF-8. An array is read piece by piece, but one object is read whole."""
     quoted = str(path).replace("'", "''")  # a query's parameters would make DuckDB import pandas
     query = f"SELECT json FROM read_json_objects('{quoted}', maximum_object_size = {LARGEST_OBJECT})"
@@ -21,7 +21,7 @@ def as_json_lines(path: Path, name: str) -> Iterator[bytes]:
         with duckdb.connect(config={"threads": 1, "enable_external_file_cache": False}) as database:
             batches = (batch[0].to_pylist() for batch in database.sql(query).to_arrow_reader(10_000))
             first: list[str] = next(batches, [])
-            if len(first) == 1 and first[0]:
+            if len(first) == 1 and first[0] and not is_array:
                 first = list(map(json.dumps, _rows_within(first[0], name)))
             for objects in chain([first], batches):
                 # In JSON a raw line break or NUL is never part of a value.
@@ -49,9 +49,15 @@ def _too_large(name: str) -> InputError:
 
 
 def _rows_within(text: str, name: str) -> list[Any]:
-    """A lone object is mostly a wrapper around the rows."""
+    """A lone object is a wrapper around the rows, unless it has more numbers and words than they have."""
     document = json.loads(text)
     lists = dict(_lists_of_objects(document, ""))
+    if (
+        lists
+        and _cells(document) >= sum(_cells(row) for rows in lists.values() for row in rows)
+        and ".data.result" not in lists
+    ):
+        return [document]
     if len(lists) > 1:
         raise InputError(f"{name} has several lists of rows ({', '.join(lists)}); take one out, as with jq")
     for path, rows in lists.items():
@@ -63,6 +69,10 @@ def _rows_within(text: str, name: str) -> list[Any]:
         # pandas' default: each column maps the index to its cells.
         return [{"column1": row} | {own: document[own][row] for own in document} for row in columns[0]]
     return [document]
+
+
+def _cells(row: dict[str, Any]) -> int:
+    return sum(isinstance(cell, str | int | float) for cell in row.values())
 
 
 def _lists_of_objects(part: Any, path: str) -> Iterator[tuple[str, list[dict[str, Any]]]]:

@@ -2,8 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
-from contextlib import suppress
-from io import TextIOWrapper
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,19 +24,20 @@ class Lines:
 
     def pieces(self, size: int) -> Iterator[bytes]:
         """Cut anywhere between two characters."""
+        line, first = 1, True
         try:
+            "\n".encode(self._encoding)  # codecs also has some that give no text
             with unpacked(self.path, self.name) as (content, file):
-                text = TextIOWrapper(content, self._encoding, newline="\n")
-                piece = text.read(size).encode().removeprefix(codecs.BOM_UTF8)
-                while piece:
+                for text in codecs.iterdecode(iter(partial(content.read, size), b""), self._encoding):
                     self.progress = min(file.tell() / max(self.path.stat().st_size, 1), 1)
-                    yield piece
-                    piece = text.read(size).encode()
+                    yield text.encode().removeprefix(codecs.BOM_UTF8 * first)
+                    line, first = line + text.count("\n"), False
         except LookupError:
             raise InputError(f"{self._encoding!r} is no encoding; try utf-8, cp1252 or utf-16") from None
-        except UnicodeError:
+        except UnicodeError as error:
+            line += error.object.count(b"\n", 0, error.start) if isinstance(error, UnicodeDecodeError) else 0
             raise InputError(
-                f"{self.name} line {self._undecodable_line()} is not {self._encoding} text; {ENCODING_HINT}"
+                f"{self.name} line {line} is not {self._encoding} text; {ENCODING_HINT}"
             ) from None
 
     def blocks(self, size: int | None = None) -> Iterator[bytes]:
@@ -61,15 +61,6 @@ class Lines:
             if len(head) > LONGEST_LINE or (len(head) > _HEAD // 2 and head.count(b"\n") > 50):
                 break
         return head
-
-    def _undecodable_line(self) -> int:
-        line, bad = 1, ""
-        with unpacked(self.path, self.name) as (content, _), suppress(UnicodeError):
-            text = TextIOWrapper(content, self._encoding, "replace")
-            while not bad and (piece := text.read(BLOCK)):
-                good, bad, _rest = piece.partition("\N{REPLACEMENT CHARACTER}")
-                line += good.count("\n")
-        return line
 
     def _check_lengths(self, block: bytes) -> None:
         start = 0

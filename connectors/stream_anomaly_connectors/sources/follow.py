@@ -204,14 +204,11 @@ class Follower:
         else:
             records = block.split(b"\n")
         records = [record for record in records if record.strip()]
-        return records if block.isascii() else list(map(self._as_utf8, records)), end
+        return records if self._encoding == "utf-8" else list(map(self._as_utf8, records)), end
 
     def _as_utf8(self, record: bytes) -> bytes:
-        """What doesn't decode goes on as it is, to be set aside as broken."""
-        try:
-            return record.decode(self._encoding).encode()
-        except UnicodeError:
-            return record
+        """Bytes that mean nothing in the encoding stay, so the line is set aside as broken."""
+        return record.decode(self._encoding, "surrogateescape").encode(errors="surrogateescape")
 
     def _below_head(self, block: bytes) -> bytes:
         """Learns the file's form from its first lines, and leaves out those that are no rows."""

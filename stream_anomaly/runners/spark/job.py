@@ -72,10 +72,10 @@ class Job:
         return with_cells(pa.RecordBatch.from_pylist([], pa.schema(fields))).schema
 
     def shard_config(self, saved: bool) -> Config:
-        """Each monitor's `where` is its own column. A state that is to be `saved` has a limit."""
+        """A state that is to be `saved` has a limit."""
         most = _MOST_STATE // len(self.monitors)
         monitors = tuple(
-            own.model_copy(update={"where": folder, "memory": min(own.memory, most) if saved else own.memory})
+            own.on_shard(folder, min(own.memory, most) if saved else own.memory)
             for folder, own in self.monitors.items()
         )
         return self.config.model_copy(update={"monitors": monitors})
