@@ -22,7 +22,7 @@ from stream_anomaly.rows.shaper import Shaper
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.rows.tables import as_table
 from stream_anomaly.zone import as_nanoseconds
-from stream_anomaly_connectors.sources.file_columnar import TableReader
+from stream_anomaly_connectors.sources.files.columnar import TableReader
 
 
 class Stream:

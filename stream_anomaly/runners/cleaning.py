@@ -19,7 +19,7 @@ from stream_anomaly.rows.numbers import Numbers, is_numeric
 from stream_anomaly.rows.plan import SAMPLE_ROWS
 from stream_anomaly.runners.scan import Scan
 from stream_anomaly.runners.whole_table import Part
-from stream_anomaly_connectors.sources.file_csv import CsvReader
+from stream_anomaly_connectors.sources.files.delimited import CsvReader
 
 TREATMENTS = ("drop", "blank", "clip")
 _EXACT = 1e15  # longer numbers are codes, whose last digits a float or a spreadsheet would lose

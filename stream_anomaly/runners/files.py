@@ -23,9 +23,9 @@ from stream_anomaly.runners.ahead import read_ahead
 from stream_anomaly.runners.ordering import SortedRuns, in_order, regroup
 from stream_anomaly.runners.sampling import File, match_columns
 from stream_anomaly.zone import as_text
-from stream_anomaly_connectors.sources.file import files_in, open_file
-from stream_anomaly_connectors.sources.file_base import BROKEN_LINE, Chunk, Reader
-from stream_anomaly_connectors.sources.file_columnar import TableReader
+from stream_anomaly_connectors.sources.files.columnar import TableReader
+from stream_anomaly_connectors.sources.files.opening import files_in, open_file
+from stream_anomaly_connectors.sources.files.reader import BROKEN_LINE, Chunk, Reader
 
 BATCH_ROWS = 220_000
 BATCH_BYTES = 16 << 20

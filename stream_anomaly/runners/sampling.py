@@ -15,7 +15,7 @@ from stream_anomaly.rows.cells import filled, plain
 from stream_anomaly.rows.columns import UnknownColumn, find, is_unnamed
 from stream_anomaly.rows.request import FILE_COLUMN, Request
 from stream_anomaly.rows.shaper import Shaper
-from stream_anomaly_connectors.sources.file_base import Chunk, Reader
+from stream_anomaly_connectors.sources.files.reader import Chunk, Reader
 
 _FIRST_ROWS = 100
 

@@ -18,9 +18,9 @@ from stream_anomaly.rows.request import FILE_COLUMN, Request
 from stream_anomaly.rows.shaper import UNREADABLE_TIME, Shaper
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners.files import names_of
-from stream_anomaly_connectors.sources.file import open_file
-from stream_anomaly_connectors.sources.file_base import BROKEN_LINE, Reader, one_batch
-from stream_anomaly_connectors.sources.file_json import JsonReader
+from stream_anomaly_connectors.sources.files.json_lines import JsonReader
+from stream_anomaly_connectors.sources.files.opening import open_file
+from stream_anomaly_connectors.sources.files.reader import BROKEN_LINE, Reader, one_batch
 
 ROW = "\0row"  # a value column that says which of the table's rows a typed row is
 _NO_TIME = "\0time"  # the shaper wants times, which a table need not have

@@ -14,7 +14,7 @@ from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError
 from stream_anomaly.rows.request import Request
 from stream_anomaly.runners.files import open_files
-from stream_anomaly_connectors.sources import file_lines
+from stream_anomaly_connectors.sources.files import lines as file_lines
 from tests.rows.helpers import drain, ns, read, shape
 from tests.shared import SHARED, needs_shared
 

@@ -11,10 +11,10 @@ import pytest
 import zstandard
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources import file_lines
-from stream_anomaly_connectors.sources.file import open_file
-from stream_anomaly_connectors.sources.file_csv import CsvParser
-from stream_anomaly_connectors.sources.file_layout import find_layout
+from stream_anomaly_connectors.sources.files import lines as file_lines
+from stream_anomaly_connectors.sources.files.delimited import CsvParser
+from stream_anomaly_connectors.sources.files.layout import find_layout
+from stream_anomaly_connectors.sources.files.opening import open_file
 from tests.rows.helpers import ns, read
 
 

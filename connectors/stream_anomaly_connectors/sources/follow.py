@@ -16,9 +16,9 @@ from typing import Any, Literal
 import msgspec
 from pydantic import field_validator
 
-from stream_anomaly_connectors.sources.file_layout import find_layout
-from stream_anomaly_connectors.sources.file_lines import is_utf8
-from stream_anomaly_connectors.sources.file_quotes import Quotes
+from stream_anomaly_connectors.sources.files.layout import find_layout
+from stream_anomaly_connectors.sources.files.lines import is_utf8
+from stream_anomaly_connectors.sources.files.quotes import Quotes
 from stream_anomaly_connectors.sources.live import Messages, Progress, Source
 
 _CHUNK = 2 << 20  # bytes in one read, and so the longest line

@@ -12,10 +12,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_anomaly_connectors.sources.file_csv import CsvParser
-from stream_anomaly_connectors.sources.file_json import JsonReader, as_column, decode_loosely, values_at
-from stream_anomaly_connectors.sources.file_layout import find_layout
-from stream_anomaly_connectors.sources.file_lines import Lines, is_utf8
+from stream_anomaly_connectors.sources.files.delimited import CsvParser
+from stream_anomaly_connectors.sources.files.json_lines import (
+    JsonReader,
+    as_column,
+    decode_loosely,
+    values_at,
+)
+from stream_anomaly_connectors.sources.files.layout import find_layout
+from stream_anomaly_connectors.sources.files.lines import Lines, is_utf8
 from stream_anomaly_connectors.sources.live import Messages
 
 _SAMPLED = 500  # messages

@@ -17,7 +17,7 @@ from stream_anomaly.rows.shaper import UNREADABLE_TIME, UNREADABLE_VALUE, Shaper
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners.live.cells import with_cells
 from stream_anomaly_connectors.sources import messages as decoding
-from stream_anomaly_connectors.sources.file_layout import find_layout
+from stream_anomaly_connectors.sources.files.layout import find_layout
 from stream_anomaly_connectors.sources.live import Messages
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from stream_anomaly.runners.files import BATCH_BYTES, BATCH_ROWS, open_files
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.ordering import regroup
 from stream_anomaly.runners.spark.parcels import UNUSABLE, Piece
-from stream_anomaly_connectors.sources.file_columnar import TableReader
+from stream_anomaly_connectors.sources.files.columnar import TableReader
 from stream_anomaly_connectors.sources.live import Messages
 
 Batches = Iterable[pa.RecordBatch]

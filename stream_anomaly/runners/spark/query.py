@@ -21,7 +21,7 @@ from stream_anomaly.runners.spark import parcels, pieces
 from stream_anomaly.runners.spark.follower import follow
 from stream_anomaly.runners.spark.job import Job
 from stream_anomaly.runners.spark.shard import Report, replay_shard
-from stream_anomaly_connectors.sources.file_columnar import TableReader
+from stream_anomaly_connectors.sources.files.columnar import TableReader
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory, gettempdir
 from typing import IO
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources.file_base import Reader
-from stream_anomaly_connectors.sources.file_columnar import ArrowReader, ParquetReader
-from stream_anomaly_connectors.sources.file_csv import CsvReader
-from stream_anomaly_connectors.sources.file_json import JsonReader
-from stream_anomaly_connectors.sources.file_lines import BLOCK, ENCODING_HINT, Lines
-from stream_anomaly_connectors.sources.file_packed import is_hidden, unpacked
-from stream_anomaly_connectors.sources.file_workbook import sheet_as_csv
+from stream_anomaly_connectors.sources.files.columnar import ArrowReader, ParquetReader
+from stream_anomaly_connectors.sources.files.delimited import CsvReader
+from stream_anomaly_connectors.sources.files.json_lines import JsonReader
+from stream_anomaly_connectors.sources.files.lines import BLOCK, ENCODING_HINT, Lines
+from stream_anomaly_connectors.sources.files.packed import is_hidden, unpacked
+from stream_anomaly_connectors.sources.files.reader import Reader
+from stream_anomaly_connectors.sources.files.workbook import sheet_as_csv
 
 _PARQUET, _ARROW = b"PAR1", b"ARROW1\0\0"
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -83,7 +83,7 @@ def _text_reader(lines: Lines, stack: ExitStack) -> Reader:
 
 
 def _document_reader(lines: Lines, stack: ExitStack, is_array: bool) -> Reader:
-    from stream_anomaly_connectors.sources.file_document import as_json_lines, within_limit
+    from stream_anomaly_connectors.sources.files.json_document import as_json_lines, within_limit
 
     with ExitStack() as brief:
         text = _save(within_limit(lines.pieces(BLOCK), lines.name), brief)

@@ -6,7 +6,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
-from stream_anomaly_connectors.sources.file_base import check_width, column_names
+from stream_anomaly_connectors.sources.files.reader import check_width, column_names
 
 _SEPARATORS = "\t;|,"  # in a tie the comma loses, as it may be a decimal mark
 _ROWS = 200

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources.file_base import MOST_CELLS
-from stream_anomaly_connectors.sources.file_packed import unpacked
+from stream_anomaly_connectors.sources.files.packed import unpacked
+from stream_anomaly_connectors.sources.files.reader import MOST_CELLS
 
 LONGEST_LINE = 4 << 20
 BLOCK = 4 << 20

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from stream_anomaly_connectors.sources.file_base import Chunk, check_width, flat, one_batch, quote_line
-from stream_anomaly_connectors.sources.file_lines import Lines, count_lines, halved
+from stream_anomaly_connectors.sources.files.lines import Lines, count_lines, halved
+from stream_anomaly_connectors.sources.files.reader import Chunk, check_width, flat, one_batch, quote_line
 
 Field = tuple[str, ...]
 Tree = dict[str, "Tree | set[type]"]  # the fields within an object, or the types of one field

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
-from stream_anomaly_connectors.sources.file_base import MOST_CELLS, Chunk, column_names, flat, one_batch
+from stream_anomaly_connectors.sources.files.reader import MOST_CELLS, Chunk, column_names, flat, one_batch
 
 _ROWS = 1 << 18
 _SAMPLE_ROWS = 5000

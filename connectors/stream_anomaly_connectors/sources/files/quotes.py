@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from stream_anomaly_connectors.sources.file_lines import LONGEST_LINE
+from stream_anomaly_connectors.sources.files.lines import LONGEST_LINE
 
 LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|\Z)")
 

@@ -10,7 +10,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from stream_anomaly.errors import InputError, suggest
-from stream_anomaly_connectors.sources.file_base import check_width
+from stream_anomaly_connectors.sources.files.reader import check_width
 
 _CELLS = 1 << 16  # written at a time
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from stream_anomaly_connectors.sources.file_base import Chunk, one_batch, quote_line
-from stream_anomaly_connectors.sources.file_layout import Layout, find_layout
-from stream_anomaly_connectors.sources.file_lines import Lines, count_lines, halved
-from stream_anomaly_connectors.sources.file_quotes import LINE, Quotes
+from stream_anomaly_connectors.sources.files.layout import Layout, find_layout
+from stream_anomaly_connectors.sources.files.lines import Lines, count_lines, halved
+from stream_anomaly_connectors.sources.files.quotes import LINE, Quotes
+from stream_anomaly_connectors.sources.files.reader import Chunk, one_batch, quote_line
 
 
 class CsvReader:
