@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stream_anomaly.config import AlertRules
 from stream_anomaly.engine.arrivals import grown
 from stream_anomaly.engine.judged import Judged
-from stream_anomaly.jit import kernel
+from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.scale import CALM
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
@@ -25,7 +25,8 @@ _SERIES = np.dtype(
         ("calm", np.int64),  # points in a row
         ("column", np.int64),
         ("departure", np.float64),  # summed over the anomalous points
-        ("expected", np.float64),  # at the last anomalous point
+        ("expected", np.float64),  # at the last anomalous point, like the next
+        ("value", np.float64),
     ]
 )
 
@@ -98,6 +99,16 @@ def _drop_unwanted(
             wanted[i] = not size < max(least[0], least[1] * abs(verdicts.expected[i, column]))
 
 
+@inline
+def _has_stayed(own: Any, value: float, expected: float) -> bool:
+    """Whether the value is still far from what was expected, or else it is the expectation that has moved."""
+    remaining = (value - own["expected"]) / (own["departure"] / own["odd"])
+    last = own["value"] - own["expected"]
+    return bool(
+        remaining > 0.5 or min((value - own["expected"]) / last, (expected - own["expected"]) / last) > 0.5
+    )
+
+
 @kernel
 def _track(
     state: NDArray[Any],
@@ -126,7 +137,8 @@ def _track(
                 if own["odd"] == 0:
                     own["started"], own["departure"], own["column"] = times[i], 0.0, column
                 own["expected"] = verdicts.expected[i, own["column"]]
-                own["departure"] += values[i, own["column"]] - own["expected"]
+                own["value"] = values[i, own["column"]]
+                own["departure"] += own["value"] - own["expected"]
                 own["odd"] += 1
                 own["calm"] = 0
                 if own["firing"] < severity and (own["firing"] or own["odd"] >= fire_after) and may_fire[i]:
@@ -140,6 +152,6 @@ def _track(
             else:
                 own["calm"] = 0 if wanted[i] else own["calm"] + 1
                 if own["calm"] >= resolve_after:
-                    remaining = (values[i, own["column"]] - own["expected"]) / (own["departure"] / own["odd"])
-                    out.kind[i] = NEW_NORMAL if own["odd"] >= _LASTING and remaining > 0.5 else RECOVERED
+                    stayed = _has_stayed(own, values[i, own["column"]], verdicts.expected[i, own["column"]])
+                    out.kind[i] = NEW_NORMAL if own["odd"] >= _LASTING and stayed else RECOVERED
                     own["firing"] = own["odd"] = 0

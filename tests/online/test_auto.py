@@ -341,3 +341,39 @@ def test_the_rhythm_is_still_known_after_a_month_without_points():
     frame = frame[(frame.index < 14 * DAY + 120) | (frame.index >= 44 * DAY + 840)]  # from a trough to a peak
     result = sa.detect(frame, time="time", value="value", expire="100d")
     assert firing(result).query("kind == 'anomaly'").empty
+
+
+def with_quiet_nights(days):
+    """A ninth of the noon peak, which is well within that peak's noise."""
+    hours = np.arange(days * DAY) / 60 % 24
+    usual = 100 + 800 * np.exp(-(((hours - 12) / 3.5) ** 2)) + 650 * np.exp(-(((hours - 20) / 2.2) ** 2))
+    random = np.random.default_rng(0)
+    return random.poisson(usual * np.exp(random.normal(0, 0.05, len(usual)))).astype(float)
+
+
+def alerts_from(values, start):
+    return [alert for alert in detect(values).alerts.itertuples() if alert.time >= at(start)]
+
+
+@pytest.mark.parametrize(("day", "share"), [(2, 0), (20, 0), (20, 0.3)])
+def test_an_outage_in_the_quiet_hours_fires_and_lasts(day, share):
+    values, start = with_quiet_nights(21), day * DAY + 60
+    values[start : start + 60] = (values[start : start + 60] * share).round()
+    first, last = alerts_from(values, start)
+    assert first.time <= at(start + 5) and 80 < first.expected < 120
+    assert (last.time, last.reason) == (at(start + 64), "recovered")
+
+
+@pytest.mark.parametrize("hour", [1, 10, 22])
+def test_a_lasting_loss_of_most_traffic_is_one_incident_and_no_recovery(hour):
+    values, start = with_quiet_nights(24), 20 * DAY + hour * 60
+    values[start:] = (values[start:] * 0.05).round()
+    _, last = alerts_from(values, start)
+    assert last.reason == "new_normal" and last.time >= at(start + 360)
+
+
+def test_a_slide_over_three_days_fires():
+    values = with_quiet_nights(24)
+    values[21 * DAY :] = (values[21 * DAY :] * np.linspace(1, 0.3, 3 * DAY)).round()
+    alerts = firing(detect(values))
+    assert set(alerts[alerts.time > at(21 * DAY)].direction) == {"down"}

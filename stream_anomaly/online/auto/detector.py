@@ -2,18 +2,27 @@
 
 from typing import ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from stream_anomaly.durations import DAY
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.forecasts import FLAT, FORECASTS, follow, forecast, glance, settle
+from stream_anomaly.online.auto.forecasts import (
+    FLAT,
+    FORECASTS,
+    TRUSTED_CYCLES,
+    follow,
+    forecast,
+    glance,
+    settle,
+)
 from stream_anomaly.online.auto.news import NEWS, fit_news, learn_news, observe_news, records_band, score_news
 from stream_anomaly.online.auto.noise import NOISE, gauge, get_used, listen
-from stream_anomaly.online.auto.outage import OUTAGE, chance_score, closes, count, latch
+from stream_anomaly.online.auto.outage import OUTAGE, chance_score, closes, collapse_score, count, latch
 from stream_anomaly.online.auto.pace import PACE, tick
 from stream_anomaly.online.auto.records import Record, Records, blank, bounded, layout, records
 from stream_anomaly.online.auto.roaming import ROAMING, pardon, roam
-from stream_anomaly.online.auto.seasons import LONG, SEASONS, note, quietest, usual
+from stream_anomaly.online.auto.seasons import LONG, SEASONS, SHORT, note, quietest, usual
 from stream_anomaly.online.auto.views import (
     DOWN,
     JUMP,
@@ -37,7 +46,9 @@ _HUSH = 45  # points after an incident in which its aftermath is no news
 _FATIGUE_POINTS = 1000.0
 _LONGEST_CLOSURE = 3 * DAY
 _HIGHEST_SCORE = 1e6
-_NEW_VALUE, _NEW_LEVEL, _OUT, _SEASONAL_JUMP = range(4, 8)  # phrases that follow those of the views
+_NEW_VALUE, _NEW_LEVEL, _OUT, _SEASONAL_JUMP, _COLLAPSE = range(
+    4, 9
+)  # phrases that follow those of the views
 
 _MEMORY = layout(
     incident=int,  # its length in points; 0 if there is none
@@ -71,6 +82,7 @@ class Auto(Detector):
         "{moved} {value}, and its average is unlike any seen lately; about {expected} is usual",
         "fell to 0; about {expected} is usual",
         "{moved} {value}; about {expected} is usual on a {weekday} at {clock}",
+        "is down to {value}; about {expected} is usual on a {weekday} at {clock}",
     )
 
     sensitivity: float = Field(1.0, gt=0)
@@ -125,6 +137,9 @@ def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, i
         own.seasons, max(forecasts.near, forecasts.far) if own.seasons.cycles else forecasts.near
     )
     zeros = chance_score(own.outage, value, least, not own.noise.fractional)
+    seasons_hold = own.seasons.cycles >= TRUSTED_CYCLES and own.pace.step and not forecasts.homesick
+    seasonal = quietest(own.seasons, np.inf) if seasons_hold else 0.0
+    collapse = collapse_score(own.outage, value, seasonal, not own.noise.fractional)
     if own.pace.points < _WARM_UP:
         return 0.0, JUMP
     score_views(views, own.pace, forecasts, own.noise, max(own.incidents - (own.incident > 0), 0.0))
@@ -139,7 +154,10 @@ def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, i
         for view, other in enumerate(own.news.scores):
             if other > score:
                 score, strangest = other, _NEW_VALUE + view
-    score = min(max(pardon(own.roaming, value, score, limit), zeros), _HIGHEST_SCORE)
+    score = pardon(own.roaming, value, score, limit)
+    if collapse > score:
+        score, strangest = collapse, _COLLAPSE
+    score = min(max(score, zeros), _HIGHEST_SCORE)
     if latch(own.outage, value, time, score, limit, least):
         return own.outage.score, _OUT
     return score, JUMP if views.scores[JUMP] > limit else strangest  # the plainest reason that holds
@@ -154,6 +172,8 @@ def _explain(
     expected = forecasts.near if own.pace.step else forecasts.far  # the last few events are no level
     if view == _OUT:
         expected = expected if expected > 0 else own.outage.expected
+    elif view == _COLLAPSE:
+        expected = min(usual(own.seasons, SHORT), usual(own.seasons, LONG))
     elif excess > CALM and view not in (JUMP, RUN, UNREST):
         expected = (
             forecasts.far

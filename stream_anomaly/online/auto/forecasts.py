@@ -122,8 +122,13 @@ def _compare(forecasts: Record, value: float, cycles: int, memory: float) -> Non
         if number == DAILY:  # being just as on earlier days is no drift, whatever the level did meanwhile
             drift = _lesser(drift, rival.near - rival.shape)
         if (
-            forecasts.homesick > (_HOMESICK - _RETURNING) * memory and credible
-        ):  # anywhere between the old level and the new is no news
+            forecasts.homesick and number and -rival.mean_shape < rival.offset < 0
+        ):  # a loss may be a share too
+            scaled = rival.shape * (1 + rival.offset / rival.mean_shape)
+            departure = _lesser(departure, _outside(value - rival.far, value - scaled))
+            drift = _lesser(drift, _outside(rival.near - rival.far, rival.near - scaled))
+        # Anywhere between the old level and the new is no news.
+        if forecasts.homesick > (_HOMESICK - _RETURNING) * memory and credible:
             home = rival.shape + rival.home
             surprise = _lesser(_lesser(surprise, value - home), _outside(value - rival.far, value - level))
             departure = _lesser(departure, _outside(value - rival.far, value - home))
