@@ -233,8 +233,10 @@ class Config(Settings):
         try:
             return ZoneInfo(name).key
         except (KeyError, ValueError, OSError):
+            places = sorted(zone for zone in available_timezones() if "/" in zone)
+            near = len(name) > 5 and suggest(name, places)  # an abbreviation's nearest may be hours off
             raise ValueError(
-                f"unknown time zone {name!r}; {suggest(name, sorted(available_timezones()))}"
+                f"unknown time zone {name!r}; {near or 'name a place, such as Europe/Berlin'}"
             ) from None
 
     @model_validator(mode="after")

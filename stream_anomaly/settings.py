@@ -54,5 +54,5 @@ def plain_errors() -> Iterator[None]:
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = first["msg"].removeprefix("Value error, ").replace("valid tuple", "list")
         raise InputError(f"{place}: {cause}" if place else cause) from None

@@ -79,6 +79,7 @@ def evaluate(
     """Compare detectors and sensitivities on history: against labels, or by how often they fire."""
     from stream_anomaly.online import make_detectors
     from stream_anomaly.runners import trials
+    from stream_anomaly.runners.files import list_files
 
     given = options.parameters(parameters)
     settings = options.configure(
@@ -86,7 +87,7 @@ def evaluate(
         derive,
         time=time,
         value=value,
-        key=key or (["_file"] if label and len(files) > 1 and not (every or config) else None),
+        key=key or (["_file"] if label and len(list_files(files)) > 1 and not (every or config) else None),
         every=every,
         agg=agg,
         where=where,

@@ -93,7 +93,12 @@ def replay(
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
 
-    open_scores = partial(tables.table_writer, scores, score_schema(settings)) if scores else nullcontext
+    zone = (
+        settings.timezone if scores and tables.form_of(scores) == "workbook" else "UTC"
+    )  # its cells have none
+    open_scores = (
+        partial(tables.table_writer, scores, score_schema(settings, zone)) if scores else nullcontext
+    )
     for_a_person = outputs.STANDARD not in (alerts, scores, report)
     watchers = summary.watchers(table=for_a_person, report=bool(report))
     with ExitStack() as stack:

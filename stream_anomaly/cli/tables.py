@@ -40,7 +40,7 @@ def table_writer(
         from stream_anomaly.cli.workbook import workbook_writer
 
         with workbook_writer(path, schema.names) as write_rows:
-            yield write_rows
+            yield lambda table: write_rows(table.cast(schema))
         return
     separator = "\t" if form == "tsv" else separator
 

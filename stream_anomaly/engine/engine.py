@@ -26,6 +26,7 @@ _W = TypeVar("_W", bound=Watcher)
 class Summary(NamedTuple):
     monitor: str
     points: int
+    ties: int  # points at the same time as the one before in their series
     series: int
     learning: int  # series that have had no verdict yet
     examples: list[str]  # of those
@@ -113,7 +114,7 @@ class Engine:
             alive = np.flatnonzero(monitor.timeline.series["points"])
             learning = monitor.incidents.unjudged(alive)
             examples = [monitor.series.name(series) for series in learning[:3].tolist()]
-            summaries.append(Summary(name, monitor.points, len(alive), len(learning), examples))
+            summaries.append(Summary(name, monitor.points, monitor.ties, len(alive), len(learning), examples))
         return summaries
 
     def save(self, changed_only: bool = False) -> Saved:
@@ -132,9 +133,7 @@ class Engine:
         """Takes up a save. Returns the closing alerts for incidents of monitors that have gone or changed."""
         if (found := int(state["format"][0])) != FORMAT:
             raise InputError(f"the state has format {found}, and this release reads format {FORMAT}")
-        folders = {
-            name.removesuffix("/names") for name in state if name.count("/") == 1 and name.endswith("/names")
-        }
+        folders = saving.folders_in(state)
         for monitor in self._monitors.values():
             if (folder := saving.folder_of(self.config, monitor.config)) in folders:
                 saving.restore(monitor, saving.within(folder, state))

@@ -81,7 +81,7 @@ class Monitor:
         self.lag: Lag = Lag(self.buckets.grid if self.buckets else None, muters[0].lag if muters else None)
         self._readings = Readings(own, self.series, self.lag)
         self._absence = Absence(self.timeline, self._readings, self._quiet, self.announcer)
-        self.points = 0
+        self.points = self.ties = 0
 
     def feed(self, rows: pa.RecordBatch) -> None:
         if self.buckets:
@@ -146,7 +146,7 @@ class Monitor:
             scored: list[Scored] = []
             for now, step, tie in self._admit(points):
                 scored += self._judge(now, step, tie, rows, last)
-                self.points += len(now)
+                self.points, self.ties = self.points + len(now), self.ties + int(np.count_nonzero(tie))
             self._publish(scored)
 
     def _publish(self, scored: list[Scored]) -> None:

@@ -31,6 +31,15 @@ def folder_of(config: Config, monitor: MonitorConfig) -> str:
     return digest(monitor.name, shape, text, config.timezone)
 
 
+def folders_in(state: State) -> set[str]:
+    return {name.removesuffix("/names") for name in state if name.count("/") == 1 and name.endswith("/names")}
+
+
+def would_forget(config: Config, state: State) -> int:
+    """How many of the state's monitors the config has changed or removed."""
+    return len(folders_in(state) - {folder_of(config, monitor) for monitor in config.monitors})
+
+
 def save(monitor: Monitor, changed_only: bool) -> Saved:
     names = Names(monitor.series.keys.keys, list(monitor.announcer.open.values()))
     return {

@@ -26,10 +26,10 @@ def heading(key: str) -> str:
     return f"{key}_" if key in _OURS else key
 
 
-def score_schema(config: Config) -> pa.Schema:
+def score_schema(config: Config, zone: str = "UTC") -> pa.Schema:
     texts = [*map(heading, config.request().keys), "metric"]
     return pa.schema(
-        [("time", pa.timestamp("ns", "UTC"))]
+        [("time", pa.timestamp("ns", zone))]
         + [(name, pa.string()) for name in texts]
         + [(name, pa.float64()) for name in FIGURES]
         + [("anomaly", pa.bool_())]

@@ -85,8 +85,14 @@ def feed_in_order(engine: Engine, rows: pa.RecordBatch, clock: int | None) -> tu
 
 def notes_of(engine: Engine) -> Iterator[str]:
     yield from engine.skipped.notes()
+    by_the_row = [monitor.name for monitor in engine.config.monitors if monitor.alert.each]
     for summary in engine.summaries():
         whose = f" of {summary.monitor}" if len(engine.config.monitors) > 1 else ""
+        if 3 * summary.ties > summary.points and summary.monitor not in by_the_row:
+            yield (
+                f"{summary.ties / summary.points:.0%} of the points{whose} repeat a time of their series; "
+                "a column that tells series apart goes in --key, and events want --every or --each"
+            )
         if not summary.points:
             yield f"no points{whose} were left to judge"
         elif summary.learning:

@@ -195,3 +195,19 @@ def test_the_version(cli):
 def test_a_file_in_a_folder_of_input_is_not_written_over(cli, tmp_path):
     (path := tmp_path / "a.csv").write_text("t,x\n2024-01-01,1\n")
     assert "is an input" in cli("replay", tmp_path, "--scores", path).err
+
+
+def test_a_forgotten_key_gets_a_hint(cli, tmp_path):
+    merged(series(noise(200), page="a"), series(noise(200, 900), page="b")).to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    assert "50% of the points repeat a time" in cli("replay", tmp_path / "in.csv").err
+    assert "repeat" not in cli("replay", tmp_path / "in.csv", "--key", "page").err
+
+
+def test_a_workbook_of_scores_is_on_the_local_clock(cli, tmp_path):
+    (tmp_path / "in.csv").write_text("time,x\n2026-03-02 00:00,1\n")
+    cli("replay", tmp_path / "in.csv", "--timezone", "Europe/Berlin", "--scores", tmp_path / "out.xlsx")
+    assert pd.read_excel(tmp_path / "out.xlsx", engine="openpyxl").time.tolist() == [
+        pd.Timestamp("2026-03-02")
+    ]

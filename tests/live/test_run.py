@@ -186,6 +186,21 @@ def test_check_shows_a_misspelt_field(check):
     assert "no field 'hots'; did you mean 'host'?" in check(monitors=[POINTS | {"key": "hots"}]).out
 
 
+def test_a_misspelt_value_is_refused_before_the_state_is_touched(check, cli, tmp_path):
+    rows = [json.dumps(point(time)) for time in range(1_700_000_000, 1_700_000_030)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(rows) + "\n")
+    assert check().status == 0
+    assert cli("replay", "--config", "config.yaml", "--state", "state").status == 0
+    saved = (tmp_path / "state/state.db").read_bytes()
+
+    checked = check(monitors=[POINTS | {"value": "vaule"}], metrics=free_address())
+    assert "will forget what 1 changed" in checked.out
+    for ran in (checked, cli("run", "config.yaml")):
+        assert ran.status == 2 and "did you mean 'value'?" in ran.err
+    assert (tmp_path / "state/state.db").read_bytes() == saved
+    assert check(monitors=[POINTS | {"value": "refund"}]).status == 0  # it may be rare
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -5,9 +5,10 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stream_anomaly.config import Config
+from stream_anomaly.engine.saving import within, would_forget
 from stream_anomaly.errors import InputError
 from stream_anomaly.rows.skipped import Skipped
 from stream_anomaly.runners import wiring
@@ -17,7 +18,7 @@ from stream_anomaly.runners.live.delivery import attempt
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.state import read_folder
 from stream_anomaly_connectors.sinks.sink import Sink
-from stream_anomaly_connectors.sources.live import Source
+from stream_anomaly_connectors.sources.live import Messages, Progress, Source
 
 _PATIENCE = 15  # seconds, for the source
 _LISTED = 20
@@ -37,7 +38,7 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     for monitor in config.monitors:
         if all(sink.monitors and monitor.name not in sink.monitors for sink in sinks):
             yield Finding("warning", f"no sink takes the alerts of {monitor.name}")
-    yield from _state(wiring.state_folder(config))
+    yield from _state(config, wiring.state_folder(config))
     for sink in sinks:
         yield (
             _send_test(sink)
@@ -47,15 +48,19 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     yield from _source(source, intake)
 
 
-def _state(path: Path) -> Iterator[Finding]:
+def _state(config: Config, path: Path) -> Iterator[Finding]:
     try:
-        step = read_folder(path).step
+        content = read_folder(path)
     except InputError:  # a running service may have taken a checkpoint between our looks at the two files
-        step = read_folder(path).step
-    if not step:
+        content = read_folder(path)
+    if not content.step:
         yield Finding("ok", f"state: none in {path} yet")
         return
     yield Finding("ok", f"state: {path} is sound")
+    if forgotten := would_forget(config, within("engine", content.arrays)):
+        yield Finding(
+            "warning", f"state: `run` will forget what {forgotten} changed or removed monitor(s) learnt"
+        )
     with closing(look_into(path / "outbox.db")) as connection:
         yield from _outbox(connection)
 
@@ -70,15 +75,28 @@ def _outbox(connection: sqlite3.Connection) -> Iterator[Finding]:
         yield Finding("warning", f"{sink} refused ({refusal}) {alert.id} of {alert.time}: {alert.message}")
 
 
-def _source(source: Source, intake: Intake) -> Iterator[Finding]:
-    deadline, skipped = time.monotonic() + _PATIENCE, Skipped()
-    with closing(source.open({})) as reader:
+def try_on_source(config: Config, source: Source, position: dict[str, Any]) -> None:
+    """Raises if the config doesn't fit the next messages or, where none wait, the first ones."""
+    messages, _, is_empty = _first_messages(source, position)
+    if is_empty and not messages.bodies:
+        messages, *_ = _first_messages(source, {})
+    Intake(config, set_aside=lambda *_: None)(messages, Skipped())
+
+
+def _first_messages(source: Source, position: dict[str, Any]) -> tuple[Messages, Progress, bool]:
+    """And whether the source has no more."""
+    deadline = time.monotonic() + _PATIENCE
+    with closing(source.open(position)) as reader:
         while True:
             messages, progress = reader.read(0.1, ())
-            is_empty = progress.checked and not any(progress.lag.values())
+            is_empty = bool(progress.checked) and not any(progress.lag.values())
             if messages.bodies or progress.trouble or is_empty or time.monotonic() > deadline:
-                break
+                return messages, progress, is_empty
             time.sleep(0.02)
+
+
+def _source(source: Source, intake: Intake) -> Iterator[Finding]:
+    (messages, progress, is_empty), skipped = _first_messages(source, {}), Skipped()
     if not (messages.bodies or is_empty) or progress.trouble:
         yield Finding(
             "warning", f"source: cannot read {source.describe()}: {progress.trouble or 'no answer'}"

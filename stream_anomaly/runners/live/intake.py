@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from itertools import count
 
 import numpy as np
@@ -88,8 +89,13 @@ class Intake:
         self.absent = [
             f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
         ]
-        if shaper.time in absent and len(sample) >= _TELLING and not self.proven:
-            raise InputError(self.absent[absent.index(shaper.time)])
+        if len(sample) >= _TELLING and not self.proven:
+            unused = [name.casefold() for name in known if name not in shaper.columns]
+            for name, words in zip(absent, self.absent, strict=True):
+                # In JSON a field may be rare, so only one with a near twin is surely misspelt.
+                is_wrong = messages.head or get_close_matches(name.casefold(), unused, cutoff=0.8)
+                if name == shaper.time or (is_wrong and name in (*self._request.keys, *self._request.values)):
+                    raise InputError(words)
         for words in self.absent:
             log.warning("%s", words)
         if self._request.time is None:

@@ -11,7 +11,9 @@ import numpy as np
 
 from stream_anomaly.config import Config
 from stream_anomaly.durations import SECOND
+from stream_anomaly.engine.saving import within, would_forget
 from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.dead_letters import DeadLetters
 from stream_anomaly.runners.live.delivery import Delivery
 from stream_anomaly.runners.live.intake import Intake
@@ -19,6 +21,7 @@ from stream_anomaly.runners.live.keeper import Keeper
 from stream_anomaly.runners.live.metrics import serving
 from stream_anomaly.runners.live.state import StateFolder
 from stream_anomaly.runners.live.status import Status
+from stream_anomaly.runners.live.stream import marks_of
 from stream_anomaly.runners.live.tick import Tick
 from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly_connectors.sources.live import Reader
@@ -38,6 +41,8 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
     path, address = wiring.state_folder(config), wiring.metrics_address(config)
     intake = Intake(config, DeadLetters(path).keep)
     with closing(StateFolder(path, stopping)) as folder:
+        if would_forget(config, within("engine", folder.arrays)):  # which a typo must not bring about
+            try_on_source(config, source, marks_of(folder.arrays).position)
         delivery = Delivery(config, sinks, folder)
         keeper = Keeper(content, config, folder, delivery)
         intake.proven = keeper.stream.marks.fed is not None and not keeper.config_changed

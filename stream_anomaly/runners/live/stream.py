@@ -44,6 +44,10 @@ class Marks(msgspec.Struct):
     expired_at: int = 0
 
 
+def marks_of(state: State) -> Marks:
+    return msgspec.json.decode(state["marks"].tobytes(), type=Marks)
+
+
 class Stream:
     def __init__(self, engine: Engine) -> None:
         self.engine, self._grace = engine, engine.config.grace
@@ -89,7 +93,7 @@ class Stream:
         return into("engine", self.engine.save(changed_only)) | arrays
 
     def restore(self, state: State) -> list[Alert]:
-        self.marks = msgspec.json.decode(state["marks"].tobytes(), type=Marks)
+        self.marks = marks_of(state)
         self._merge.add(unpack(state["waiting"].tobytes()))
         alerts = self.engine.restore(within("engine", state))
         return alerts + ([] if self.marks.watermark is None else self.engine.advance(self.marks.watermark))
