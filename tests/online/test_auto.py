@@ -377,3 +377,14 @@ def test_a_slide_over_three_days_fires():
     values[21 * DAY :] = (values[21 * DAY :] * np.linspace(1, 0.3, 3 * DAY)).round()
     alerts = firing(detect(values))
     assert set(alerts[alerts.time > at(21 * DAY)].direction) == {"down"}
+
+
+def test_an_outage_of_a_small_site_fires_though_its_zeros_are_common():
+    values, start = (
+        np.random.default_rng(0).poisson(with_quiet_nights(21) / 200).astype(float),
+        20 * DAY + 960,
+    )
+    assert (values == 0).mean() > 0.2
+    values[start : start + 60] = 0
+    (position,) = fired(values)
+    assert start < position < start + 30

@@ -136,10 +136,10 @@ def _score(own: Record, value: float, time: int, limit: float) -> tuple[float, i
     least = quietest(
         own.seasons, max(forecasts.near, forecasts.far) if own.seasons.cycles else forecasts.near
     )
-    zeros = chance_score(own.outage, value, least, not own.noise.fractional)
+    zeros = chance_score(own.outage, value, least, not own.noise.fractional, own.pace)
     seasons_hold = own.seasons.cycles >= TRUSTED_CYCLES and own.pace.step and not forecasts.homesick
     seasonal = quietest(own.seasons, np.inf) if seasons_hold else 0.0
-    collapse = collapse_score(own.outage, value, seasonal, not own.noise.fractional)
+    collapse = collapse_score(own.outage, value, seasonal, not own.noise.fractional, own.pace)
     if own.pace.points < _WARM_UP:
         return 0.0, JUMP
     score_views(views, own.pace, forecasts, own.noise, max(own.incidents - (own.incident > 0), 0.0))

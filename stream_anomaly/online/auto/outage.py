@@ -6,6 +6,7 @@ They are judged by how rare they are, so they count in the quiet hours too. Zero
 import numpy as np
 
 from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.auto.pace import between
 from stream_anomaly.online.auto.records import Record, layout
 from stream_anomaly.online.scale import CALM
 
@@ -13,17 +14,22 @@ _BUSY, _QUIET = 0.25, 0.01  # of the series' mean
 _COLLAPSED = 0.5  # of what the seasons expect
 _RARE_COLLAPSE = 0.005
 RARE = 0.05  # zeros that are commoner than this at busy times prove nothing
-PROOF = 16  # a run of zeros is anomalous when its chance is under e ** -16
+PROOF = 16  # a run of lows is anomalous when its chance is under e ** -16
+_PROOFS = (16.0, 12.0)  # for a point a minute, and for one an hour, which has fewer chances
 _COUNTED = 15  # points of an outage that count towards that chance
 _CLOSES = 0.1  # the share of zeros from which a series is one that closes
 
-_LOWS = layout(points=int, lows=int, run=int)  # at times of one kind; the run is of lows in a row
+_LOWS = layout(points=int, lows=int)  # at times of one kind
 OUTAGE = layout(
     negative=int,
     mean=float,
     zeros=float,  # their share of all points
     at_zero=(_LOWS, 2),  # at quiet times, and at busy ones
+    still_zero=(_LOWS, 2),  # the same, just after a zero
+    run=int,  # zeros in a row where there should be traffic
+    evidence=float,  # against that run, by how such runs go on as a rule
     collapsed=_LOWS,
+    collapse=int,  # collapsed points in a row
     length=int,  # points in the outage; 0 if there is none
     began=int,
     score=float,
@@ -32,32 +38,44 @@ OUTAGE = layout(
 
 
 @kernel
-def chance_score(outage: Record, value: float, quietest: float, whole: bool) -> float:
+def chance_score(outage: Record, value: float, quietest: float, whole: bool, pace: Record) -> float:
     """Scores a run of zeros, given the least that any forecast expects."""
     outage.negative |= value < 0
-    kind = int(quietest > _BUSY * outage.mean) - int(outage.negative or not quietest > _QUIET * outage.mean)
-    run = max(outage.at_zero[0].run, outage.at_zero[1].run) + 1 if value == 0 and kind >= 0 else 0
-    outage.at_zero[0].run = outage.at_zero[1].run = run
-    if kind < 0 or outage.negative:
+    if outage.negative or not quietest > _QUIET * outage.mean:
+        outage.run = 0
         return 0.0
-    chance = _count(outage.at_zero[kind], value == 0, outage.length < _COUNTED)
-    return _proof(max(chance, np.exp(-quietest) if whole else 0.0), RARE, run) if run else 0.0
+    busy, is_zero = int(quietest > _BUSY * outage.mean), value == 0
+    chance = going_on = _count(outage.at_zero[busy], is_zero, outage.length < _COUNTED)
+    if outage.run:
+        going_on = _count(outage.still_zero[busy], is_zero, not outage.length)
+    outage.run = outage.run + 1 if is_zero else 0
+    if not is_zero:
+        return 0.0
+    least = np.exp(-quietest) if whole else 0.0
+    outage.evidence = outage.evidence * (outage.run > 1) - np.log(max(going_on, least))
+    # Zeros that are common may come in runs, so only a run that is far longer than those counts.
+    return float(
+        max(_against(max(chance, least), RARE, outage.run), outage.evidence) / between(_PROOFS, pace)
+    )
 
 
 @kernel
-def collapse_score(outage: Record, value: float, usual: float, whole: bool) -> float:
+def collapse_score(outage: Record, value: float, usual: float, whole: bool, pace: Record) -> float:
     """Scores a run of values under half of the least that the seasons expect; 0 stands for no seasons."""
-    own, edge = outage.collapsed, _COLLAPSED * usual
+    edge = _COLLAPSED * usual
     if outage.negative or not usual > _QUIET * outage.mean:
-        own.run = 0
+        outage.collapse = 0
         return 0.0
     # A proven run outlasts a few higher values, so that a slow slide is one incident.
-    own.run = min(own.run + (value < edge), _COUNTED) if value * CALM < edge else own.run // 2
-    chance = _count(own, value < edge, own.run < _COUNTED)
-    if not own.run:
+    run = min(outage.collapse + (value < edge), _COUNTED) if value * CALM < edge else outage.collapse // 2
+    chance, outage.collapse = _count(outage.collapsed, value < edge, run < _COUNTED), run
+    if not run:
         return 0.0
-    by_chance = np.exp(edge - usual - edge * np.log(_COLLAPSED)) if whole else 0.0  # Poisson's, at most
-    return float(min(_proof(max(chance, by_chance), _RARE_COLLAPSE, own.run), edge / value))
+    low = max(min(value, edge), 1e-9 * usual)
+    least = np.exp(low - usual - low * np.log(low / usual)) if whole else 0.0  # Chernoff's bound for a count
+    return float(
+        min(_against(max(chance, least), _RARE_COLLAPSE, run) / between(_PROOFS, pace), edge / value)
+    )
 
 
 @inline
@@ -70,8 +88,8 @@ def _count(lows: Record, is_low: bool, counts: bool) -> float:
 
 
 @inline
-def _proof(chance: float, rare: float, run: int) -> float:
-    return float(-np.log(chance) * run / PROOF) if chance < rare else 0.0
+def _against(chance: float, rare: float, run: int) -> float:
+    return float(-np.log(chance) * run) if chance < rare else 0.0
 
 
 @kernel
