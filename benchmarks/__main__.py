@@ -1,4 +1,4 @@
-"""Runs every speed benchmark, each in a process of its own. It takes about 45 minutes."""
+"""Runs every speed benchmark, each in a process of its own. It takes about an hour."""
 
 import subprocess
 import sys

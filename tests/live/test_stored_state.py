@@ -1,6 +1,6 @@
 """A state folder of format 1 must open, whole, in every later release.
 
-`python -m tests.live.test_stored_state FOLDER` makes such a folder. Never make this one anew: add the next.
+`python -m tests.live.test_stored_state FOLDER` makes such a folder. Once released, it is never made anew.
 """
 
 import shutil
