@@ -13,9 +13,9 @@ from stream_anomaly.online.scale import CALM
 _BUSY, _QUIET = 0.25, 0.01  # of the series' mean
 _COLLAPSED = 0.5  # of what the seasons expect
 _RARE_COLLAPSE = 0.005
-RARE = 0.05  # zeros that are commoner than this at busy times prove nothing
-PROOF = 16  # a run of lows is anomalous when its chance is under e ** -16
-_PROOFS = (16.0, 12.0)  # for a point a minute, and for one an hour, which has fewer chances
+RARE = 0.05  # commoner zeros are not taken to be independent
+PROOF = 16.0  # a run of lows is anomalous when its chance is under e ** -16
+_PROOFS = (PROOF, 12.0)  # for a point a minute, and for one an hour, which has fewer chances
 _COUNTED = 15  # points of an outage that count towards that chance
 _CLOSES = 0.1  # the share of zeros from which a series is one that closes
 
