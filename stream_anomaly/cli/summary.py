@@ -8,6 +8,7 @@ from pathlib import Path
 from stream_anomaly.cli.outputs import STANDARD, replacing
 from stream_anomaly.cli.terminal import Cell, note, print_table, printable
 from stream_anomaly.engine.watcher import Watcher
+from stream_anomaly.plots.style import counted
 from stream_anomaly.report.incidents import Incident, incidents_of, strongest_first
 from stream_anomaly.report.recording import Recording
 from stream_anomaly.report.sparklines import ASCII, BLOCKS, MOST_INCIDENTS, Sparklines
@@ -61,7 +62,7 @@ def outcome(replayed: Replayed) -> str:
     incidents = sum(alert.status == "firing" for alert in replayed.alerts)
     if not incidents and series == sum(own.learning for own in summaries):
         return f"Nothing was judged: {points:,} points in {series:,} series are too short a history."
-    return f"{incidents:,} incident{'s' * (incidents != 1)} in {points:,} points of {series:,} series."
+    return f"{counted(incidents, 'incident')} in {points:,} points of {series:,} series."
 
 
 def _print_table(replayed: Replayed, incidents: list[Incident]) -> None:

@@ -79,14 +79,15 @@ class Engine:
         """No row before this time is to come: closes buckets and raises no_data."""
         return self._each(lambda monitor: monitor.advance(time))
 
-    def skip(self, time: int) -> list[Alert]:
-        """Nobody watched until this time: what is absent counts as missing, not as an outage."""
-        return self._each(lambda monitor: monitor.skip(time))
+    def skip(self, time: int, unwatched: int = 0) -> list[Alert]:
+        """Nobody watched until this time: what is absent counts as missing, not as an outage.
 
-    def defer_expiry(self, span: int) -> None:
-        """Nobody watched for so long, so it doesn't count towards forgetting a series."""
+        The span `unwatched` doesn't count towards forgetting a series either.
+        """
+        alerts = self._each(lambda monitor: monitor.skip(time))
         for monitor in self._monitors.values():
-            monitor.timeline.series["expiry"] += span
+            monitor.timeline.series["expiry"] += unwatched
+        return alerts
 
     def expire(self, time: int) -> list[Alert]:
         """Forgets the series that have long been silent, and closes their incidents."""

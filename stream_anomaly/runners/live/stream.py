@@ -129,15 +129,10 @@ class Stream:
         fed = int(times[0]) if marks.fed is None else marks.fed
         for gap in marks.gaps.find(times, fed, self.engine.longest_expiry):
             alerts += self.engine.feed(rows.slice(start, gap.place - start), until=gap.start)
-            alerts += self._skip(gap.end, gap.unwatched)
+            alerts += self.engine.skip(gap.end, gap.unwatched)
             start = gap.place
         marks.fed = max(int(times[-1]), fed)
         return alerts + self.engine.feed(rows.slice(start))
-
-    def _skip(self, time: int, unwatched: int) -> list[Alert]:
-        alerts = self.engine.skip(time)
-        self.engine.defer_expiry(unwatched)
-        return alerts
 
     def _advance(self, now: int) -> list[Alert]:
         marks, lanes, gaps, alerts = self.marks, self.marks.lanes, self.marks.gaps, []
@@ -164,7 +159,7 @@ class Stream:
         marks.gaps.link(np.array([now]))
         for lane in marks.lanes.lanes.values():
             lane.front, lane.heard = now, marks.lanes.watched
-        return self.engine.advance(fed) + self._skip(now, now - fed)
+        return self.engine.advance(fed) + self.engine.skip(now, now - fed)
 
     def _find_end_of_history(self, now: int) -> None:
         marks = self.marks

@@ -64,9 +64,7 @@ class Shard:
 
     def pass_over(self, time: int) -> list[Alert]:
         """Nobody watched from the last row until this time."""
-        alerts = self.engine.skip(time)
-        self.engine.defer_expiry(0 if self.fed is None else time - self.fed)
-        return alerts
+        return self.engine.skip(time, 0 if self.fed is None else time - self.fed)
 
     def feed_at_once(self, rows: pa.RecordBatch) -> list[Alert]:
         """For rows that have missed their turn. The engine uses those that it still can."""
