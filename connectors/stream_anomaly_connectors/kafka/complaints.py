@@ -4,6 +4,7 @@ import logging
 import re
 import time
 
+_AFTERMATH = re.compile("Timeout|Request timed out|disconnected")  # these follow from the cause
 _HUNG_UP = "the broker hung up, as it does when authentication fails; check the username and password"
 
 
@@ -15,7 +16,7 @@ class _LastComplaint(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         found = re.search(r"Connection (?:lost|failed): (?:.*Error: )?(.*)", record.getMessage())
-        if found and not re.search("Timeout|disconnected", found[0]):  # these follow from the cause
+        if found and not _AFTERMATH.search(found[0]):
             self.latest[record.threadName] = time.monotonic(), found[1]
         elif found and "socket disconnected" in found[1]:
             self.hung_up[record.threadName] = time.monotonic()
