@@ -20,6 +20,7 @@ from stream_anomaly.points import State
 from stream_anomaly.saved import Lazy, Stored, by_name, decode, encode, into, within
 from stream_anomaly.state import format_1_detectors, format_1_time
 
+_BESIDE_THE_DETECTOR = ("names", "timeline", "incidents", "lag", "buckets")
 _RENAMED_FIELDS: dict[str, dict[str, str]] = {
     "timeline": {"patience": "timeout"},
     "incidents": {"odd": "anomalous", "departure": "residuals"},
@@ -49,7 +50,8 @@ def _monitor(old: Lazy, detector: AnyDetector | None) -> dict[str, Any]:
         new |= into(
             "detector", learnt.loaders if isinstance(detector, Snapshot) else _blocks(learnt, detector)
         )
-    if detector and (learnt or len(new) == len(old) - 1):  # or else no series had a point yet
+    has_no_detector_state = all(name.partition("/")[0] in _BESIDE_THE_DETECTOR for name in old)
+    if detector and (learnt or has_no_detector_state):
         names |= {"detector": detector.name, "parameters": parameters_of(detector)}
     return new | {"names": partial(encode, names)}
 

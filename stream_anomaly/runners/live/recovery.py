@@ -37,12 +37,12 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
     if not (state := folder.arrays):
         return Recovered(_pipeline(config), Cursor(), [], True, False)
     found, written = format_of(state), state["config"].tobytes().decode() if "config" in state else ""
-    unfinished = folder.step > folder.checkpoint_step or _has_waiting_rows(migrate(state, config))
-    changed = written != config_text
-    earlier = Config.parse(yaml.safe_load(written)) if changed and written and unfinished else config
+    changed, has_journal = written != config_text, folder.step > folder.checkpoint_step
+    needs_earlier = changed and written and (has_journal or _has_waiting_rows(migrate(state, config)))
+    earlier = Config.parse(yaml.safe_load(written)) if needs_earlier else config
     pipeline, state = _pipeline(earlier), migrate(state, earlier)
     alerts, cursor = pipeline.restore(state), cursor_in(state)
-    if folder.step > folder.checkpoint_step:
+    if has_journal:
         for data in filter(None, folder.journal()):
             entry = read_entry(data, found, earlier)
             cursor = entry.cursor or cursor
