@@ -2,17 +2,21 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import threading
 import time
 import uuid
+from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
+import httpx
 import pytest
+import yaml
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
@@ -23,6 +27,7 @@ needs_real_kafka = pytest.mark.skipif(not REAL_KAFKA, reason="TEST_KAFKA names n
 needs_own_kafka = pytest.mark.skipif(
     "TEST_KAFKA_HOME" not in os.environ, reason="needs the broker of .ci/kafka"
 )
+needs_prometheus = pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
 both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
 
 
@@ -161,3 +166,57 @@ class Topic:
 def control_kafka(verb):
     script = Path(__file__).parents[1] / ".ci" / "kafka"
     subprocess.run([script, verb, os.environ["TEST_KAFKA_HOME"]], check=True, stdout=subprocess.DEVNULL)
+
+
+class Prometheus:
+    """The real server, with its data in `folder`. As a context manager, it runs.
+
+    It scrapes the addresses in `scrape` each second. `web` has its TLS and passwords, `config` the rest.
+    """
+
+    def __init__(self, folder, *flags, scrape=(), web=None, **config):
+        self._folder, self._flags, self._process = Path(folder), flags, None
+        self.address = free_address()
+        self.url = f"{'https' if 'tls_server_config' in (web or {}) else 'http'}://{self.address}"
+        jobs = [{"job_name": "test", "scrape_interval": "1s", "static_configs": [{"targets": list(scrape)}]}]
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": jobs} | config))
+        (self._folder / "web.yml").write_text(yaml.safe_dump(web or {}))
+
+    def backfill(self, samples):
+        """Stores the past, before the start. A sample is a series, as `up{job="a"}`, seconds and a value."""
+        lines = "".join(f"{series} {value} {seconds}\n" for series, seconds, value in samples)
+        (path := self._folder / "history.txt").write_text(f"{lines}# EOF\n")
+        make = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "-q", "--max-block-duration=1000h"]
+        subprocess.run([*make, path, self._folder / "data"], check=True)
+        return self
+
+    def query(self, promql):
+        return httpx.get(f"{self.url}/api/v1/query", params={"query": promql}, trust_env=False).json()["data"]
+
+    def start(self):
+        flags = (
+            f"--config.file={self._folder}/prometheus.yml",
+            f"--web.config.file={self._folder}/web.yml",
+            f"--web.listen-address={self.address}",
+            f"--storage.tsdb.path={self._folder}/data",
+            "--storage.tsdb.retention.time=10y",
+            "--log.level=error",
+        )
+        self._process = subprocess.Popen(["prometheus", *flags, *self._flags])
+        until(self._is_ready)
+        return self
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _is_ready(self):
+        assert self._process.poll() is None, "Prometheus did not start"
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/-/ready", trust_env=False, verify=False).status_code != 503
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.stop()
