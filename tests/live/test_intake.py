@@ -1,5 +1,6 @@
 import json
 
+import pyarrow as pa
 import pytest
 
 from stream_anomaly.config import Config
@@ -7,6 +8,9 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.runners.live import dead_letters
 from stream_anomaly.runners.live.intake import Intake
+from stream_anomaly_connectors.decoders.columns import COLUMNS, Rows
+from stream_anomaly_connectors.decoders.json import JSON
+from stream_anomaly_connectors.decoders.lines import Lines
 from stream_anomaly_connectors.sources.live import Messages
 from tests.live.harness import NOON
 
@@ -31,13 +35,14 @@ BAD = [
 def take(tmp_path):
     skipped = Skipped()
 
-    def take(*batches, monitor=None, head=None, timestamps=None, **more):
+    def take(*batches, monitor=None, decoder=JSON, timestamps=None, constants=(), **more):
         config = Config.parse(
             {"time": "time", "monitors": [monitor or {"key": "host", "value": "value"}]} | more
         )
         intake, rows = Intake(config, dead_letters.DeadLetters(tmp_path).keep), []
         for bodies in batches:
-            typed, *_ = intake(Messages(bodies, [0] * len(bodies), timestamps=timestamps, head=head), skipped)
+            messages = Messages(bodies, [0] * len(bodies), str, timestamps, decoder, dict(constants))
+            typed, *_ = intake(messages, skipped)
             rows += [tuple(row.values()) for row in typed.to_pylist()] if typed else []
         return rows
 
@@ -97,7 +102,9 @@ def test_the_time_can_be_the_records(take, time, body):
 def test_lines_of_csv_are_read_as_a_replay_reads_them(take):
     head = b"Report\ntime;host;value\n2026-03-02 12:00:00;007;1,5\n"
     rows = take(
-        [b"2026-03-02 12:00:00;007;1,5", b"too;many;of;them"], [b'2026-03-02 12:00:01;"a;b";2\r'], head=head
+        [b"2026-03-02 12:00:00;007;1,5", b"too;many;of;them"],
+        [b'2026-03-02 12:00:01;"a;b";2\r'],
+        decoder=Lines(head),
     )
     assert rows == [(NOON * 10**9, "007", 1.5), ((NOON + 1) * 10**9, "a;b", 2)]
     assert [letter["message"] for letter in take.letters()] == ["too;many;of;them"]
@@ -113,3 +120,15 @@ def test_a_nested_field_is_found_whatever_lies_beside_it_or_in_its_place(take):
     bodies = [json.dumps({"time": NOON, "value": 1, "card": card}).encode() for card in cards]
     rows = take(bodies, monitor={"key": "card.at.shop", "value": "value"})
     assert [key for _, key, _ in rows] == ["a", "b", "", "", "", "", ""]
+
+
+def test_a_readers_constants_are_columns(take):
+    monitor = {"key": "_topic", "value": "value", "where": "_source = 'shop'"}
+    rows = take([GOOD] * 30, monitor=monitor, constants={"_topic": "views", "_source": "shop"})
+    assert rows == [(NOON * 10**9, "views", True, 1.5)] * 30
+
+
+def test_ready_columns_are_taken_as_they_are_and_a_bad_row_is_kept(take):
+    batch = pa.record_batch({"time": [NOON, None], "value": [1.5, 2], "other": [1, 2]})
+    assert take(Rows(batch), decoder=COLUMNS) == [(NOON * 10**9, "", 1.5)]
+    assert json.loads(take.letters()[0]["message"]) == {"time": None, "value": 2, "other": 2}

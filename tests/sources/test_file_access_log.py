@@ -2,8 +2,7 @@ import gzip
 
 import pytest
 
-from stream_anomaly_connectors.sources import messages
-from stream_anomaly_connectors.sources.live import Messages
+from stream_anomaly_connectors.decoders.lines import Lines
 from tests.parsing.helpers import ns, read
 
 NAMES = ("client", "method", "path", "status", "referrer", "agent")
@@ -35,7 +34,7 @@ def test_a_broken_line_costs_no_other(tmp_path):
 
 
 def test_followed_lines_are_read_alike():
-    batch = Messages([COMBINED.encode(), b"\xff", b"restarting", COMBINED.encode()], head=COMBINED.encode())
-    assert messages.sample(batch).schema.names == ["client", "time", *NAMES[1:4], "bytes", *NAMES[4:]]
-    rows, indices = messages.decode(batch, ("status", "bytes"))
+    batch, lines = [COMBINED.encode(), b"\xff", b"restarting", COMBINED.encode()], Lines(COMBINED.encode())
+    assert lines.sample(batch).schema.names == ["client", "time", *NAMES[1:4], "bytes", *NAMES[4:]]
+    rows, indices, *_ = lines.decode(batch, ("status", "bytes"))
     assert (rows.to_pydict(), indices.tolist()) == ({"status": ["200"] * 2, "bytes": ["512"] * 2}, [0, 3])

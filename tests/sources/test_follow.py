@@ -10,7 +10,6 @@ import pytest
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.follow import File, follower, rotation
-from stream_anomaly_connectors.sources.messages import decode
 from tests.services import until
 from tests.sources.test_kafka import Reading
 
@@ -42,7 +41,7 @@ def test_half_a_line_waits_for_its_end_even_across_a_restart(path):
     append(path, b"0\n")
     with following(path, first.progress.position) as second:
         assert second.take(1) == [b"2,20"]
-        assert second.messages.head.startswith(b"time,value")
+        assert second.messages.decoder.layout.startswith(b"time,value")
 
 
 def test_a_rotated_file_is_read_to_its_end_and_the_new_one_has_its_own_header(path):
@@ -52,7 +51,7 @@ def test_a_rotated_file_is_read_to_its_end_and_the_new_one_has_its_own_header(pa
         path.write_bytes(b"value,time\n40,4\n")
         append(old, b"2,20\n3,30")
         assert reading.take(3) == [b"2,20", b"3,30", b"40,4"]
-        assert (reading.messages.head, reading.lost) == (b"value,time\n40,4\n", [])
+        assert (reading.messages.decoder.layout, reading.lost) == (b"value,time\n40,4\n", [])
 
 
 def test_rotations_while_we_were_away_are_read_in_order(path):
@@ -109,7 +108,7 @@ def test_a_missing_file_is_trouble_until_it_comes(tmp_path):
         assert until(lambda: reading.once().trouble) == "No such file or directory"
         path.write_bytes(b'\xef\xbb\xbf{"a": 1}\n\n')
         assert reading.take(1) == [b'{"a": 1}']
-        assert (reading.messages.head, reading.progress.trouble) == (None, None)
+        assert (reading.messages.decoder.layout, reading.progress.trouble) == (None, None)
 
 
 def test_an_endless_line_counts_once_and_the_next_is_read(path):
@@ -123,7 +122,7 @@ def rows_of(reading, columns=("n", "note")):
     reading.once()
     if not reading.messages.bodies:
         return [], 0
-    rows, indices = decode(reading.messages, columns)
+    rows, indices, *_ = reading.messages.decoder.decode(reading.messages.bodies, columns)
     return [tuple(row.values()) for row in rows.to_pylist()], len(reading.messages.bodies) - len(indices)
 
 

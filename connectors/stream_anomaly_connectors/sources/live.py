@@ -1,10 +1,12 @@
 """The interface of an unbounded source. It has numbered partitions, each with its own order."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from stream_anomaly.settings import Settings
+from stream_anomaly_connectors.decoders.decoder import Decoder
+from stream_anomaly_connectors.decoders.json import JSON
 
 
 class Messages(NamedTuple):
@@ -12,7 +14,8 @@ class Messages(NamedTuple):
     lanes: Sequence[int] = ()  # the partition of each body
     origin: Callable[[int], str] = str  # where the message at an index came from, in words
     timestamps: Callable[[], Sequence[int]] | None = None  # milliseconds, where the source keeps its own
-    head: bytes | None = None  # where the bodies are lines of CSV, not JSON: the first lines of their file
+    decoder: Decoder = JSON
+    constants: Mapping[str, str] = {}  # more columns, which are the same in each row
 
 
 class Progress(NamedTuple):

@@ -1,7 +1,7 @@
 """From messages to typed rows. A bad message is counted and set aside, and costs no other."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import count
@@ -13,7 +13,7 @@ import pyarrow as pa
 from stream_anomaly.config import Config
 from stream_anomaly.engine.coverage import Coverage, Needs, of_messages
 from stream_anomaly.errors import InputError, suggest
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.parsing.arrays import text_scalar, texts, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import is_empty, plain
 from stream_anomaly.parsing.columns import choose_time
 from stream_anomaly.parsing.inferred import Inferred
@@ -21,8 +21,6 @@ from stream_anomaly.parsing.parser import UNREADABLE_TIME, UNREADABLE_VALUE, Par
 from stream_anomaly.parsing.passthrough import with_cells
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Flags, Ints
-from stream_anomaly_connectors.sources import messages as decoding
-from stream_anomaly_connectors.sources.files.layout import find_layout
 from stream_anomaly_connectors.sources.live import Messages
 
 log = logging.getLogger(__name__)
@@ -52,7 +50,7 @@ class Intake:
         Parser(replace(request, time=request.time or RECORD_TIME), {}, lenient=True)  # tries the SQL
         self._set_aside, self._inferred = set_aside, inferred
         self._parser: Parser | None = None
-        self._head: bytes | None = None
+        self._layout: Hashable = None
         self.proven = False  # the config has made rows of this source, so from now on no message is an error
         self.absent: list[str] = []  # in words, the columns that the first messages lacked
 
@@ -69,16 +67,19 @@ class Intake:
         return Parsed(rows, indices, [of_messages(len(messages.bodies), rows, indices, example), *coverage])
 
     def _parse(self, messages: Messages, skipped: Skipped) -> Parsed:
-        if self._parser is None or messages.head != self._head:
-            self._parser, self._head = self._plan(messages, skipped), messages.head
+        if self._parser is None or messages.decoder.layout != self._layout:
+            self._parser, self._layout = self._plan(messages, skipped), messages.decoder.layout
         if (parser := self._parser) is None:
             return Parsed()
-        raw, indices = decoding.decode(messages, self._fields or (_INDEX + "s",))
+        own = tuple(name for name in self._fields if name not in messages.constants)
+        raw, indices = messages.decoder.decode(messages.bodies, own or (_INDEX + "s",))
         if len(indices) < len(messages.bodies):
             self._reject(BROKEN, messages, np.setdiff1d(np.arange(len(messages.bodies)), indices), skipped)
         if not len(indices):
             return Parsed()
         raw = raw.append_column(_INDEX, to_arrow(indices))
+        for name in messages.constants.keys() & self._fields:
+            raw = raw.append_column(name, pa.repeat(text_scalar(messages.constants[name]), len(indices)))
         if RECORD_TIME in parser.columns and messages.timestamps:
             stamps = np.array(messages.timestamps(), np.int64)[indices]
             raw = raw.append_column(
@@ -101,20 +102,21 @@ class Intake:
         inferred, is_new_file = self.inferred(), self._parser is not None
         everything, sample = np.arange(len(messages.bodies)), None
         try:
-            if not len(sample := decoding.sample(messages)):
+            if not len(sample := messages.decoder.sample(messages.bodies)):
                 if self._request.time is None and not inferred:
                     self._reject(BROKEN, messages, everything, skipped)
                     return None
                 sample = pa.table({})
             time = self._request.time or (None if is_new_file or not inferred else inferred.time)
             request = replace(self._request, time=time or self._time(sample, messages))
-            parser = Parser(request, sample, lenient=True, inferred=inferred)
+            labels = {name: texts([value]) for name, value in messages.constants.items()}
+            parser = Parser(request, sample, lenient=True, labels=labels, inferred=inferred)
         except InputError as error:
             if sample is not None and len(sample) >= _ENOUGH and not self.proven:
                 raise
             self._reject(AMBIGUOUS, messages, everything, skipped, str(error))
             return None
-        known = [*sample.schema.names, *([RECORD_TIME] if messages.timestamps else [])]
+        known = [*sample.schema.names, *messages.constants, *([RECORD_TIME] if messages.timestamps else [])]
         absent = [name for name in parser.columns if name not in (*known, _INDEX)] if len(sample) else []
         self.absent = [
             f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
@@ -123,7 +125,7 @@ class Intake:
             unused = [name.casefold() for name in known if name not in parser.columns]
             for name, words in zip(absent, self.absent, strict=True):
                 # In JSON a field may be rare, so only one with a near twin is surely misspelt.
-                is_wrong = messages.head or get_close_matches(name.casefold(), unused, cutoff=0.8)
+                is_wrong = messages.decoder.layout or get_close_matches(name.casefold(), unused, cutoff=0.8)
                 is_named = name in (*self._request.keys, *self._request.values, *self._request.hashed)
                 if name == parser.time or (is_wrong and is_named):
                     raise InputError(words)
@@ -131,8 +133,8 @@ class Intake:
             log.warning("%s", words)
         if self._request.time is None:
             log.info("taking the time from the field %r; `time` in the config can name another", parser.time)
-        if messages.head and (is_new_file or not inferred):
-            parser.start_source(find_layout(messages.head, "the file").commas_likely)
+        if messages.decoder.layout and (is_new_file or not inferred):
+            parser.start_source(messages.decoder.commas_likely)
         self._fields = tuple(name for name in parser.columns if name not in (_INDEX, RECORD_TIME))
         self._needs = Needs(self._config, self._fields)
         return parser

@@ -10,6 +10,8 @@ from typing import Any
 
 import msgspec
 
+from stream_anomaly_connectors.decoders.json import JSON
+from stream_anomaly_connectors.decoders.lines import Lines
 from stream_anomaly_connectors.sources.files.lines import is_utf8
 from stream_anomaly_connectors.sources.follow.position import Position, advance, read_on
 from stream_anomaly_connectors.sources.follow.records import Splitter, whole_lines
@@ -130,5 +132,5 @@ class Follower:
             hint = f", which is not {self._encoding} text; name its `encoding` in the config"
             return f"a line from byte {start:,} on" + ("" if is_utf8(records[index]) else hint)
 
-        head = self._position.head.encode() if self._position.head else None
-        return Messages(records, [0] * len(records), origin, head=head)
+        decoder = Lines(self._position.head.encode()) if self._position.head else JSON
+        return Messages(records, [0] * len(records), origin, decoder=decoder)

@@ -1,0 +1,1 @@
+"""Messages as raw columns, in each format."""

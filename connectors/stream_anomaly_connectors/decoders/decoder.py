@@ -1,0 +1,31 @@
+"""The interface of a format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Bodies = Sequence[bytes | None]
+
+SAMPLED = 500  # messages
+
+
+class Decoded(NamedTuple):
+    rows: pa.RecordBatch
+    indices: NDArray[np.int64]  # of each row's message, ascending; the others are broken
+
+
+class Decoder(ABC):
+    layout: Hashable = None  # where all messages have the same columns: changes when these do
+    commas_likely = False  # whether decimal commas are usual in this format
+
+    @abstractmethod
+    def sample(self, bodies: Bodies) -> pa.RecordBatch:
+        """The first rows, with all their fields. A nested field is named by its dotted path."""
+
+    @abstractmethod
+    def decode(self, bodies: Bodies, columns: tuple[str, ...]) -> Decoded:
+        """A row for each sound message. A column that no message has may be left out."""
