@@ -49,6 +49,7 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     row: dict[str, Any] | None = None
     ended: str | None = None  # when resolved: the first calm point, which `time` only confirms
     causes: list[Cause] | None = None  # with `dimensions`; empty where the whole is affected alike
+    url: str | None = None  # the incident's page in the console
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

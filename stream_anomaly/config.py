@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, field_validator, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, SecretStr, field_validator, model_validator
 
 from stream_anomaly.calendar import Calendar
 from stream_anomaly.durations import SECOND
@@ -187,6 +187,11 @@ class SparkConfig(Settings):
     options: dict[str, str | bool] = Field(default_factory=dict, repr=False)  # the session's or the source's
 
 
+class ConsoleConfig(Settings):
+    token: SecretStr | None = None  # None: one is made, and kept in the state folder
+    url: str | None = None  # where browsers reach it; None: the `metrics` address
+
+
 class Config(Settings):
     source: dict[str, Any] | None = None
     time: str | None = None
@@ -201,6 +206,7 @@ class Config(Settings):
     grace: Duration | None = None  # how long a row may be delayed; None: learnt from the stream
     checkpoint: Duration = Field(30 * SECOND, gt=0)
     metrics: str | None = None  # where `run` listens
+    console: ConsoleConfig = Field(default_factory=ConsoleConfig)
     monitors: tuple[MonitorConfig, ...] = Field(default_factory=lambda: (MonitorConfig(),), min_length=1)
     silences: tuple[Silence, ...] = ()  # for all monitors that have their labels as keys
     calendar: Calendar = Field(default_factory=Calendar)

@@ -19,6 +19,7 @@ LAYERS = [
     "engine",
     "state",
     "alerting",
+    "console",
     "runners",
     "ui.report",
     "cli",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.sink_health import SinkHealth
-from stream_anomaly.alerting.worker import RepeatingWorker, Worker
+from stream_anomaly.alerting.worker import Link, RepeatingWorker, Worker
 from stream_anomaly.config import Config
 from stream_anomaly.state import outbox
 from stream_anomaly.state.folder import StateFolder
@@ -38,12 +38,14 @@ class Delivery:
             self._wake()
 
     @contextmanager
-    def running(self, stopping: threading.Event) -> Iterator[None]:
+    def running(self, stopping: threading.Event, link: Link | None = None) -> Iterator[None]:
         """Delivers for a live run, which is to call `check` every few seconds."""
         for name, backlog in outbox.backlogs(self.database).items():
             if backlog.waiting and name not in [sink.name for sink in self._sinks]:
                 log.warning("%d alerts wait for the sink %s, which the config lacks", backlog.waiting, name)
         self._health = SinkHealth(self.workers, outbox.open_alerts(self.database, SINK), self._post_notice)
+        for worker in self.workers:
+            worker.link = link
         self.start()
         try:
             yield

@@ -5,9 +5,11 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from functools import partial
+
+from msgspec.structs import replace
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.grouping import Grouping
@@ -17,6 +19,8 @@ from stream_anomaly.state.database import Database
 from stream_anomaly_connectors.sinks.sink import Deferred, Incident, Refused, RepeatingSink, Sink, Undelivered
 
 log = logging.getLogger(__name__)
+
+Link = Callable[[str], str]  # from an incident to its page
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30  # seconds
 _TRIES_IN_TURN = 5  # then the alert is deferred, in case the receiver fails on it alone
@@ -49,6 +53,7 @@ class Worker(threading.Thread):
         self.sink, self._queue, self._one_offs = sink, outbox.Queue(database, sink.name), one_offs
         self._grouping = Grouping(database, sink.name, sink.summarize_after)
         self.wake, self.finishing = threading.Event(), threading.Event()
+        self.link: Link | None = None
         self.delivered = self.failures = 0
         self.crash: Exception | None = None
         # Since the start, or the first try that has not been made good. A send that hangs counts too.
@@ -136,7 +141,11 @@ class Worker(threading.Thread):
 
     def _send(self, alerts: Sequence[Alert]) -> tuple[Undelivered | None, dict[str, float]]:
         """Also returns when each incident ends at the receiver, if that needs to be known."""
-        return self._attempt(partial(self.sink.send, alerts)), {}
+        return self._attempt(partial(self.sink.send, self._linked(alerts))), {}
+
+    def _linked(self, alerts: Iterable[Alert]) -> list[Alert]:
+        """Only now, since the console's address may have changed while they waited."""
+        return [replace(alert, url=self.link(alert.incident)) if self.link else alert for alert in alerts]
 
     def _repeat(self) -> None:
         """Most receivers need to hear of an alert only once."""
@@ -178,7 +187,7 @@ class RepeatingWorker(Worker):
         def send() -> None:
             hold, now = self.sink.hold(), time.time()
             ends.update({incident: _end(rows, now, hold) for incident, rows in stored.items()})
-            self.sink.publish([_incident(rows, ends[incident]) for incident, rows in stored.items()])
+            self.sink.publish([self._incident(rows, ends[incident]) for incident, rows in stored.items()])
 
         return self._attempt(send), ends
 
@@ -193,7 +202,7 @@ class RepeatingWorker(Worker):
         else:
             return
         self._repeated_ends = now
-        incidents = [_incident(rows, rows[-1].queued) for rows in self._queue.to_repeat(*span)]
+        incidents = [self._incident(rows, rows[-1].queued) for rows in self._queue.to_repeat(*span)]
         for start in range(0, len(incidents), sink.batch):
             if failure := self._attempt(partial(sink.publish, incidents[start : start + sink.batch])):
                 self._repeated_all = (
@@ -205,6 +214,9 @@ class RepeatingWorker(Worker):
         if everything:
             self._queue.stop_repeating(now - sink.repeat_resolved_for)
 
+    def _incident(self, rows: Sequence[outbox.Row], end: float) -> Incident:
+        return Incident(self._linked(row.alert for row in rows), end)
+
 
 def _end(rows: Sequence[outbox.Row], now: float, hold: float) -> float:
     """No incident ends before each of its firing alerts has been at the receiver for `hold` seconds."""
@@ -215,10 +227,6 @@ def _end(rows: Sequence[outbox.Row], now: float, hold: float) -> float:
             for row in rows
         ),
     )
-
-
-def _incident(rows: Sequence[outbox.Row], end: float) -> Incident:
-    return Incident([row.alert for row in rows], end)
 
 
 def attempt(send: Callable[[], object]) -> Undelivered | None:

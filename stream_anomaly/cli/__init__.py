@@ -10,6 +10,7 @@ import typer
 
 import stream_anomaly
 from stream_anomaly.cli.check import check
+from stream_anomaly.cli.console import sign_in
 from stream_anomaly.cli.demo import demo
 from stream_anomaly.cli.evaluate import evaluate
 from stream_anomaly.cli.replay import replay
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for command in (demo, replay, run, check, scan, evaluate):
     app.command(short_help=command.__doc__)(command)
+app.command("console", short_help=sign_in.__doc__)(sign_in)
 
 
 def _print_version(asked: bool) -> None:

@@ -7,13 +7,17 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from stream_anomaly.config import Config, SparkConfig
+from stream_anomaly.config import Config, ConsoleConfig, SparkConfig
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.plugins import is_plugin, load_plugin
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
+
+if TYPE_CHECKING:
+    from stream_anomaly.console.client import Client
+    from stream_anomaly.console.server import Console
 
 # Each type's module and class. They are imported when used, as each brings its own library.
 SOURCES = {"kafka": "sources.kafka.Kafka", "file": "sources.follow.File"}
@@ -79,6 +83,33 @@ def metrics_address(config: Config) -> tuple[str, int] | None:
         if not (port.isdecimal() and int(port) < 65536):
             raise InputError("write it as a port or as host:port, such as 0.0.0.0:9464")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def console_settings(config: Config) -> ConsoleConfig:
+    given = config.console
+    with _within("console"):
+        token, url = _expanded([given.token and given.token.get_secret_value(), given.url])
+        if token is not None and not re.fullmatch(r"\s*[!-~][ -~]*\s*", str(token or "")):
+            raise InputError("the token must not be empty, and only ASCII can be sent in a header")
+        if url and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[\w.~%/-]*)?", url):
+            raise InputError("write the url like https://anomaly.example.com, with no password or query")
+    return ConsoleConfig(token=token, url=url or None)
+
+
+@contextmanager
+def open_console(config: Config) -> Iterator["Console"]:
+    """Takes the `metrics` address. The state folder's lock must be held."""
+    from stream_anomaly.console.address import listening
+    from stream_anomaly.console.server import Console
+
+    with listening(metrics_address(config), folder := state_folder(config)) as listener:
+        yield Console(console_settings(config), folder, listener)
+
+
+def console_client(config: Config) -> "Client":
+    from stream_anomaly.console.client import Client
+
+    return Client(console_settings(config), state_folder(config))
 
 
 def _make(kinds: Mapping[str, str], base: type, given: Mapping[str, Any]) -> Any:

@@ -18,7 +18,7 @@ from crc32c import crc32c
 from stream_anomaly.errors import InputError
 from stream_anomaly.points import Saved
 from stream_anomaly.saved import FORMAT, Stored
-from stream_anomaly.state import checkpoints, outbox
+from stream_anomaly.state import checkpoints, history, outbox
 from stream_anomaly.state.database import DISK_TROUBLE, Database, create, damaged, look_into
 
 _LARGEST_PAGE = 65536  # bytes; SQLite takes a system call or two for each page of a large array
@@ -42,6 +42,7 @@ class StateFolder:
             if not state.exists():
                 create(state, checkpoints.SCHEMA, page_bytes=_LARGEST_PAGE)
             self._checkpoints, self.outbox = Database(state, stopping), Database(alerts, stopping)
+            self.outbox.write(lambda connection: connection.executescript(history.SCHEMA))
         except (InputError, OSError, sqlite3.Error) as error:
             os.close(self._lock)
             raise (
@@ -79,6 +80,7 @@ class StateFolder:
             # The step's own entry stays, to show that the two files belong together.
             connection.execute("DELETE FROM journal WHERE step < ?", (step,))
             outbox.forget_delivered(connection, step)
+            history.forget_old(connection)
             connection.execute(f"PRAGMA user_version = {FORMAT}")
 
         checkpoints.write(self._checkpoints, saved, step)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.state import history
 from stream_anomaly.state.database import Database
 from stream_anomaly_connectors.sinks.sink import EXPIRY
 
@@ -72,6 +73,7 @@ def add(connection: sqlite3.Connection, alerts: Iterable[Routed], step: int) -> 
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
     for routed in alerts:
         alert = routed.alert
+        history.add(connection, alert, routed.lasting)
         row = alert.id, alert.incident, alert.to_json(), routed.lasting, step, time.time()
         connection.executemany(query, [(sink, *row, *place) for sink, place in _places(connection, routed)])
         if alert.status == "resolved":

@@ -18,7 +18,7 @@ from stream_anomaly_connectors.sinks.sink import EXPIRY, Incident, RepeatingSink
 
 _DEFAULT_TIMERS = {"group_wait": "30s", "group_interval": "5m"}
 _LONGEST_HOLD = 900  # seconds; a route for daily digests must not delay all resolutions
-_ANNOTATED = (*FIGURES, "direction", "reason", "row")
+_ANNOTATED = (*FIGURES, "direction", "reason", "row", "url")
 
 
 class Alertmanager(HttpSink, RepeatingSink):
@@ -73,7 +73,7 @@ def _alerts_of(incident: Incident, now: float) -> Iterator[dict[str, Any]]:
             # Event time may be ahead of the clock, and Alertmanager refuses a start after the end.
             "startsAt": min(datetime.fromisoformat(alert.started), datetime.fromtimestamp(now, UTC), end),
             "endsAt": end,
-        }
+        } | ({"generatorURL": alert.url} if alert.url else {})
 
 
 def _labels(alert: Alert) -> dict[str, str]:

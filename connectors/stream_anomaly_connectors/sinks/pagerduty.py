@@ -37,4 +37,6 @@ class PagerDuty(HttpSink):
                     "class": alert.kind,
                     "custom_details": alert if len(alert.to_json()) < _MOST_DETAILS else {"id": alert.id},
                 }
+                if alert.url:
+                    event["links"] = [{"href": alert.url, "text": "The incident in the console"}]
             self.post(msgspec.json.encode(event))

@@ -24,5 +24,6 @@ class Slack(HttpSink):
             row = "".join(f"\n{name}: {value}" for name, value in (alert.row or {}).items())
             text = shortened(f"{mark} at {alert.ended or alert.time}: {alert.message}{row}", 3000)
             # Escaped and without markup, text from the data can't mention anyone or disguise a link.
-            message = {"text": html.escape(text, quote=False), "mrkdwn": False, "unfurl_links": False}
+            text = html.escape(text, quote=False) + (f"\n{alert.url}" if alert.url else "")
+            message = {"text": text, "mrkdwn": False, "unfurl_links": False}
             self.post(msgspec.json.encode(message | {"unfurl_media": False}))

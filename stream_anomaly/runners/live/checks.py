@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 def check(config: Config, send_test: bool) -> Iterator[Finding]:
     """A fault in the config or state is an InputError. `run` waits for a source, so that only warns."""
     source, sinks = wiring.make_source(config), wiring.make_sinks(config)
-    wiring.metrics_address(config)
+    wiring.metrics_address(config), wiring.console_settings(config)
     Intake(config, lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
     for monitor in config.monitors:

@@ -29,7 +29,7 @@ class Recovered(NamedTuple):
 
 def as_saved(content: Mapping[str, Any]) -> str:
     """A journal makes sense only with the config that it was written for. Connectors hold the secrets."""
-    private = ("source", "sinks", "spark")
+    private = ("source", "sinks", "spark", "console")
     return yaml.safe_dump({name: part for name, part in content.items() if name not in private})
 
 

@@ -22,7 +22,7 @@ from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.dead_letters import DeadLetters
 from stream_anomaly.runners.live.intake import Intake
-from stream_anomaly.runners.live.metrics import serving
+from stream_anomaly.runners.live.metrics import exposition
 from stream_anomaly.runners.live.status import Status
 from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.saved import within
@@ -43,9 +43,9 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
     """Takes a config as it was read, and runs until told to stop."""
     config = Config.parse(content)
     source, sinks = wiring.make_source(config), wiring.make_sinks(config)
-    path, address = wiring.state_folder(config), wiring.metrics_address(config)
+    path = wiring.state_folder(config)
     Intake(config, lambda *_: None)  # a mistake in the config shows before the state is touched
-    with closing(StateFolder(path, stopping)) as folder:
+    with closing(StateFolder(path, stopping)) as folder, wiring.open_console(config) as console:
         saved = folder.arrays and migrate(folder.arrays, config)
         if would_forget(config, within("engine", saved)):  # which a typo must not bring about
             try_on_source(config, source, cursor_in(saved))
@@ -56,8 +56,8 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
         checkpointer.inferred = intake.inferred
         status = Status(source.describe(), checkpointer, folder, delivery)
         with (
-            serving(address, status.metrics, status.trouble),
-            delivery.running(stopping),
+            console.serving(exposition(status.metrics), status.trouble),
+            delivery.running(stopping, console.link),
             closing(source.open(checkpointer.cursor.position)) as reader,
         ):
             log.info("reading %s, with the state in %s", source.describe(), path)

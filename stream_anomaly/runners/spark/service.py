@@ -16,7 +16,7 @@ from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config, SparkConfig
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
-from stream_anomaly.runners.live.metrics import serving
+from stream_anomaly.runners.live.metrics import exposition
 from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.runners.spark import query
 from stream_anomaly.runners.spark.driver import Driver
@@ -41,18 +41,18 @@ def run(content: Mapping[str, Any], master: str | None, stopping: threading.Even
     config = Config.parse(content)
     settings, sinks = wiring.spark_settings(config), wiring.make_sinks(config)
     source = for_spark(wiring.make_source(config), Job.of(config), reader_options(settings))
-    path, address = wiring.state_folder(config), wiring.metrics_address(config)
+    path = wiring.state_folder(config)
     for note in source.job.notes():
         log.warning("%s", note)
-    with closing(StateFolder(path, stopping, spark=True)) as folder:
+    with closing(StateFolder(path, stopping, spark=True)) as folder, wiring.open_console(config) as console:
         earlier = _earlier_setup(folder, source, settings.checkpoint)
         delivery = Delivery(config, sinks, folder)
         watchdog = Watchdog(delivery, source.name)
-        with delivery.running(stopping):
+        with delivery.running(stopping, console.link):
             try:
                 with session(master, settings) as spark:
                     writer, driver = _plan(spark, settings, source, earlier, folder, delivery, watchdog)
-                    with serving(address, driver.metrics, driver.trouble):
+                    with console.serving(exposition(driver.metrics), driver.trouble):
                         running = writer.start()
                         log.info("reading %s on Spark in %d shards", source.name, settings.shards)
                         while not (stopping.is_set() or running.awaitTermination(1)):

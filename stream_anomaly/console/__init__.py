@@ -1,0 +1,1 @@
+"""What `run` serves at its `metrics` address: the console's page and API, /metrics and /healthz."""
