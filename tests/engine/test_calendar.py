@@ -165,3 +165,39 @@ def test_adding_a_calendar_keeps_what_was_learnt(tmp_path):
     stream.restore(tmp_path / "saved.npz")
     stream.feed(frame[-1:])
     assert scores[0].score.notna().all()
+
+
+def failures(*changes):
+    """2% of 1,000 payments, but for the changes."""
+    frame = traffic(*changes, days=DAY + 3, peak=10**9).assign(tried=1000)[12 * 288 :]
+    factor = frame.value / traffic(days=DAY + 3, peak=10**9).value[12 * 288 :]
+    failed = np.random.default_rng(0).binomial(1000, 0.02 * factor)
+    return frame.assign(value=failed, paid=1000 - failed)
+
+
+RATE = {
+    "every": "5m",
+    "agg": "ratio",
+    "value": "value",
+    "per": "tried",
+    "calendar": CALENDAR,
+    "detector": Z | {"threshold": 6},
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"value": "paid"}, {"agg": "sum", "per": None, "direction": "up"}])
+@pytest.mark.parametrize("start", [0, 0.25, 24])
+def test_failures_that_jump_as_the_day_begins_or_ends_are_one_incident(options, start):
+    alerts = sa.detect(failures((start, start + 3, 8)), **RATE | options).alerts
+    assert alerts.started.tolist() == [hour(start)] * 2
+    assert (alerts.reason.iloc[1], alerts.ended.iloc[1]) == ("recovered", hour(start + 3))
+
+
+@pytest.mark.parametrize("end", [5, 24])
+def test_a_rate_may_differ_on_the_day_and_return_at_any_time(end):
+    assert sa.detect(failures((0, end, 2.4)), **RATE).alerts.empty
+
+
+def test_a_failure_rate_that_stays_high_has_not_recovered():
+    alerts = sa.detect(failures((0, 12, 10)), **RATE).alerts
+    assert (alerts.started.tolist(), alerts.reason.iloc[1]) == ([hour(0)] * 2, "new_normal")

@@ -40,6 +40,7 @@ _MOST_MEMORY = 30  # points; the level has this many too while a change is in do
 _WARM_UP, _DAILY_WARM_UP = 30, 10  # points
 _LEAST_CHANGE = 0.1  # of a square root, so a fifth of the value
 _SURGE = 2.0  # likewise: up to four times the value
+_RATE_JUMP = 3  # a factor, on a rate or on what a share lacks to 1
 _NEAR_ZERO = 0.2  # likewise: under 4% of the value
 _FEW_EVENTS = 5
 _DOUBTFUL = 1.5  # sigmas
@@ -52,6 +53,7 @@ COLUMN = np.dtype(
         ("day", np.int64),
         ("interval", np.float64),
         ("crossed", np.bool_),  # whether a special day has begun or ended since the level last moved
+        ("above_one", np.bool_),  # whether it has been, which a share has not
         ("in_doubt", np.bool_),  # whether the last change was large, but not yet significant
         *forecast.FIELDS,
         *thresholds.FIELDS,
@@ -71,8 +73,9 @@ class Batch(NamedTuple):
     inside: Flags  # a holiday or an event
     last_edge: Ints
     next_edge: Ints
-    totals: bool
-    may_surge: bool
+    totals: bool  # sums and counts
+    rates: bool  # the other aggregates, which don't grow with the traffic
+    only_rises: bool  # no others are watched
 
 
 class _Point(NamedTuple):
@@ -96,13 +99,14 @@ def find(state: NDArray[Any], blank: NDArray[Any], batch: Batch, special: Flags,
             if value < 0 and not own.signed:
                 state[batch.series[i], column] = blank[0]
                 own.signed = True
+            own.above_one |= value > 1
             point = _observe(own, batch, i, transformed(own, value))
             ahead = predict(own, point.weekend, point.slot, point.weight)
             special[i] |= point.is_special
             if not point.is_special:
                 _watch(own, point, ahead, batch.strength[i])
             elif own.points >= (_WARM_UP if own.interval < DAY / 2 else _DAILY_WARM_UP):
-                figures = _judge(own, point, ahead, batch.may_surge, value <= batch.weight[i])
+                figures = _judge(own, point, ahead, batch, value <= batch.weight[i])
                 for k, figure in enumerate(figures):
                     out[k, i, column] = restored(own, figure) if k else figure
             else:
@@ -146,27 +150,30 @@ def _watch(own: Any, point: _Point, ahead: Forecast, strength: float) -> None:
 
 @kernel
 def _judge(
-    own: Any, point: _Point, ahead: Forecast, may_surge: bool, is_count: bool
+    own: Any, point: _Point, ahead: Forecast, batch: Batch, is_count: bool
 ) -> tuple[float, float, float, float]:
     """The strength, the expected value and the band."""
     value, (centre, low, high, _, sigma) = point.value, ahead
-    residual, least = _residual(value, ahead), _least_change(own, point, ahead)
+    # A return to the usual level is no incident, and after closed hours the day's level is yet to be seen.
+    ordinary = usual_level(own, point.weekend, point.slot)
+    usual, is_rate = max(high, ordinary), batch.rates or not (batch.totals or own.above_one or own.signed)
+    if is_rate and ordinary > -np.inf:
+        low, high = min(low, ordinary), usual
+    residual, least = (value - min(max(value, low), high)) / sigma, _least_change(own, point, ahead)
     side = UP if residual > 0 else DOWN
     single, size = threshold(own, SINGLE, side), abs(residual) * sigma
     smoothed = np.sign(residual) * smooth(own, min(max(residual, -single), single))
     significance = max(abs(residual) / single, smoothed / threshold(own, SMOOTHED, side))
     change = min(significance, size / (least + sigma), _STRONGEST)
     own.in_doubt = significance < 1 and size > max(least, _DOUBTFUL * sigma)
-    # A return to the usual level is no incident, and after closed hours the day's level is yet to be seen.
-    usual = max(high, usual_level(own, point.weekend, point.slot))
     ceiling = usual + least + sigma
-    if not own.signed and (may_surge or low < usual / 2):
+    if not own.signed and ((batch.totals and not batch.only_rises) or (low < usual / 2 and not is_rate)):
         ceiling = max(ceiling, _SURGE * usual, _FEW_EVENTS**0.5 * is_count)
     strength = min(change, size / (ceiling - high) / (1 if value > ceiling else 2)) if side == UP else change
 
     lasts = goes_on(own, value, ahead)
-    is_near_zero = strength > 1 and not own.signed and value < _NEAR_ZERO * low
-    jumps = point.may_jump and (own.crossed or change > _JUMP) and not (lasts or is_near_zero)
+    is_too_far = strength > 1 and _is_too_far(own, value, low, usual, is_rate, batch.only_rises)
+    jumps = point.may_jump and (own.crossed or change > _JUMP) and not (lasts or is_too_far)
     if jumps or is_accepted(own, value):
         restart(own, value, ahead)
         own.shift, own.smoothed = 0, 0.0
@@ -185,6 +192,17 @@ def _judge(
         edge = centre + (value - centre) / strength
         lower, upper = (lower, edge) if value > centre else (edge, upper)
     return strength, centre, lower, upper
+
+
+@inline
+def _is_too_far(own: Any, value: float, low: float, high: float, is_rate: bool, only_rises: bool) -> bool:
+    """Whether it is more than a special day's level explains. Only traffic may rise to any height."""
+    if own.signed:
+        return False
+    if value > high:
+        return bool(value**2 > _RATE_JUMP * high**2 if is_rate else only_rises and value > _SURGE * high)
+    is_share = is_rate and not own.above_one
+    return bool(value < _NEAR_ZERO * low or (is_share and 1 - value**2 > _RATE_JUMP * (1 - low**2)))
 
 
 @inline

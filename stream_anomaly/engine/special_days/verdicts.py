@@ -44,7 +44,8 @@ class SpecialDayVerdicts:
             self._inside(points),
             *self._days.edges(points.time),
             self._totals,
-            self._totals and self._monitor.alert.direction != "up",
+            bool(self._buckets) and not self._totals,
+            self._monitor.alert.direction == "up",
         )
         special, found = np.zeros(len(points), np.bool_), np.full((4, *points.values.shape), np.nan)
         find(self.state["columns"], np.zeros(1, COLUMN), batch, special, found)
