@@ -54,6 +54,7 @@ class AlertBuilder:
     def escalate(self, at: Reading, slot: str = "anomaly") -> None:
         """An open warning has become critical."""
         incident = self.open[at.series, slot]
+        at = at._replace(causes=at.causes or incident.alert.causes)
         incident.alert = msgspec.structs.replace(
             incident.alert,
             id=digest(incident.alert.incident, "critical"),
@@ -75,7 +76,8 @@ class AlertBuilder:
         ended = at.time if ended is None else ended
         if at.by_metric:  # it tells of the incident's column, whichever has the largest share by now
             at = at._replace(figures=at.by_metric[first.metric])
-        words = wording.ending(reason, at.figures["value"] if at.figures else None, ended - incident.started)
+        value = at.figures["value"] if at.figures else None
+        words = wording.ending(reason, value, ended - incident.started, at.is_share)
         where = first.causes[0]["labels"] if incident.of_slice and first.causes else {}
         subject = wording.subject(self._monitor, first.metric, first.labels | where)
         alert = _resolved(first, reason, at.time, ended, f"{subject} {words}", _measures(at))
@@ -140,15 +142,16 @@ class AlertBuilder:
     def _words(self, at: Reading) -> str:
         assert at.figures is not None
         if at.phrase == wording.BEYOND_LIMIT:
-            return wording.beyond_limit(self._monitor.alert, at.figures["value"])
+            return wording.beyond_limit(self._monitor.alert, at.figures["value"], at.is_share)
         is_special = at.phrase == wording.SPECIAL_DAY
         phrase = wording.SPECIAL_DAY_PHRASE if is_special else self._monitor.detector.phrases[at.phrase]
-        return wording.anomaly(phrase, at.figures, at.point[0], self._zone)
+        return wording.anomaly(phrase, at.figures, at.point[0], self._zone, at.is_share)
 
     def _facts(self, at: Reading, words: str) -> dict[str, Any]:
         """What a firing alert says of its point."""
         direction = at.figures and ("up" if at.figures["value"] >= at.figures["expected"] else "down")
-        message = at.message or f"{wording.subject(self._monitor, at.metric, at.labels)} {words}"
+        subject = wording.subject(self._monitor, at.metric, at.labels)
+        message = at.message or wording.with_cause(f"{subject} {words}", at.causes or [])
         facts = {"time": as_text(at.time), "metric": at.metric, "direction": direction, "message": message}
         return facts | _measures(at) | ({"causes": at.causes or []} if self._monitor.dimensions else {})
 

@@ -9,6 +9,7 @@ from stream_anomaly.alert import Alert
 from stream_anomaly.config import AlertRules
 from stream_anomaly.engine.arrivals import grown
 from stream_anomaly.engine.judged import Judged
+from stream_anomaly.engine.wording import SPECIAL_DAY
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.scale import CALM
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
@@ -28,7 +29,7 @@ INCIDENT = np.dtype(
         ("ended", np.int64),  # the time of the first of those
         ("column", np.int64),
         ("residuals", np.float64),  # summed over the anomalous points
-        ("expected", np.float64),  # at the last anomalous point, like the next
+        ("expected", np.float64),  # at the last anomalous point on its side, like the next
         ("value", np.float64),
         ("side", np.int64),  # of the point that fired, like the next two
         ("lower", np.float64),
@@ -224,8 +225,10 @@ def _track(
                         _begin(own, own["turned_at"], column)
                 else:
                     own["turned"] = 0
-                own["expected"], own["value"] = expected[i, own["column"]], values[i, own["column"]]
-                own["residuals"] += own["value"] - own["expected"]
+                value, usual = values[i, own["column"]], expected[i, own["column"]]
+                if not own["firing"] or (value >= usual) == (own["side"] == UP):
+                    own["expected"], own["value"] = usual, value
+                own["residuals"] += value - usual
                 own["anomalous"] += 1
                 own["calm"] = 0
                 severity = CRITICAL if strength[i] >= CRITICAL_STRENGTH or side == ZERO else WARNING
@@ -245,9 +248,13 @@ def _track(
                 if own["calm"] == 1:
                     own["ended"] = times[i]
                 if own["calm"] >= resolve_after:
-                    stayed = _has_stayed(own, values[i, own["column"]], expected[i, own["column"]])
-                    stayed &= own["anomalous"] >= _LASTING
-                    stayed = stayed if new_level_phrase < 0 else verdicts.phrase[i] == new_level_phrase
+                    value, phrase = values[i, own["column"]], verdicts.phrase[i]
+                    if new_level_phrase < 0 or phrase == SPECIAL_DAY:
+                        stayed = _has_stayed(own, value, expected[i, own["column"]])
+                        stayed &= own["anomalous"] >= _LASTING
+                    else:  # the detector may have adopted a level that the series has left since
+                        is_off = abs(value - own["expected"]) > abs(own["value"] - own["expected"]) / 2
+                        stayed = is_off and phrase == new_level_phrase
                     out.kind[i] = NEW_NORMAL if stayed else RECOVERED
                     out.ended[i] = own["ended"]
                     own["firing"] = own["anomalous"] = 0

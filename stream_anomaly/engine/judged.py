@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.online import AnyDetector, Detector
 from stream_anomaly.parsing.arrays import to_arrow
-from stream_anomaly.points import Floats, Ints, Verdicts
+from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
 Cells = dict[str, Any]
 
@@ -22,6 +22,10 @@ class Judged(NamedTuple):
     strength: Floats  # the score in units of the threshold: above 1 is anomalous
     known: Arrivals  # for each point, the one whose arrival brought its verdict
     cells: Callable[[Ints], list[Cells | None]]  # these points' kept columns
+    is_share: Flags | None = None  # None where no point is one
+
+    def is_share_at(self, i: int) -> bool:
+        return self.is_share is not None and bool(self.is_share[i])
 
 
 class Adjustment(Protocol):

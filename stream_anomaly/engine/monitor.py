@@ -89,8 +89,9 @@ class Monitor:
         if config.calendar and not (own.alert.each or own.detector.takes_text):  # single rows have no level
             self._special_days = SpecialDayVerdicts(config, own, self.series.columns, self.buckets)
             self.adjustments["calendar"] = self._special_days
-        if own.aggregate == "ratio":
-            self.adjustments["shares"] = Shares(self.series.columns)
+        self._shares = None
+        if own.aggregate in ("mean", "ratio") and not own.counter:
+            self.adjustments["shares"] = self._shares = Shares(self.series.columns, own.aggregate == "ratio")
         self.learning = LearningPeriods()
         self.observers: list[Observer] = []
         self.alerts = AlertBuilder(own, self._zone, self.observers)
@@ -248,6 +249,8 @@ class Monitor:
             return
         for adjustment in self.adjustments.values():
             adjustment.adjust(judged)
+        if self._shares:
+            judged = judged._replace(is_share=self._shares.is_share)
         points, verdicts = judged.points, judged.verdicts
         if self.buckets:
             maybe_short = (points.row == PARTIAL) & (points.values <= verdicts.expected).any(axis=1)

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     by_metric: dict[str, dict[str, float]] | None = None  # the figures of each column of a multivariate point
     causes: list[Cause] | None = None
     message: str | None = None  # of a slice's alert, whose figures are its first cause's
+    is_share: bool = False  # so that messages give percentages
 
 
 class Readings:
@@ -73,6 +74,7 @@ class Readings:
                 shares,
                 cells,
                 by_metric,
+                is_share=judged.is_share_at(i),
             )
 
 

@@ -316,3 +316,10 @@ def test_a_failure_that_spreads_to_all_is_superseded_and_not_recovered():
     alerts = alerts_of(FAILURES, shop(*changes))
     assert pages(alerts) == [("up", [{"country": "FR"}]), ("up", [])]
     assert [own.reason for own in alerts if own.causes] == [None, "superseded"]
+
+
+def test_a_total_that_returns_just_after_it_was_adopted_has_recovered():
+    changes = ("failed", "country == 'DE'", LATE, 40, 8), ("failed", "country != 'DE'", LATE + 10, 30, 8)
+    alerts = alerts_of(FAILURES | {"detector": "auto"}, shop(*changes))
+    assert [own.reason for own in alerts] == [None, None, "superseded", "recovered"]
+    assert all("%" in own.message for own in alerts if own.reason != "superseded")

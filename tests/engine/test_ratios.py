@@ -38,7 +38,7 @@ def test_a_fall_in_conversion_fires_and_a_fall_in_traffic_does_not():
     paid = np.round(views * (0.2 + 0.01 * np.sin(np.arange(200))) * np.where(np.arange(200) == 160, 0.5, 1))
     result = sa.detect(series(paid).assign(viewed=views), every="1m", value="value", per="viewed", detector=Z)
     assert firing(result).time.tolist() == [at(160)]
-    assert firing(result).message.item().startswith("value per viewed fell to 0.1")
+    assert firing(result).message.item().startswith("value per viewed fell to 1")
 
 
 @pytest.mark.parametrize("restart", [False, True])
@@ -76,3 +76,14 @@ def test_fractional_denominators_add_up_alike_in_any_batches():
 def test_a_ratio_that_lacks_a_part_is_refused(options, words):
     with pytest.raises(InputError, match=words):
         sa.Stream(**options)
+
+
+@pytest.mark.parametrize(
+    ("scale", "words"), [(1, "at 50%, above its limit of 30%"), (0.9, "at 0.45, above its limit of 0.3")]
+)
+def test_a_mean_of_flags_is_a_share(scale, words):
+    frame = events([20] * 60)
+    failed = np.arange(1200) % 20 < np.where(frame.time >= at(50), 10, np.arange(1200) // 20 % 3)
+    result = sa.detect(frame.assign(failed=failed * scale), every="1m", agg="mean", detector=Z, above=0.3)
+    assert firing(result).message.item().endswith(words)
+    assert (result.scores.lower.min() == 0) == (scale == 1)

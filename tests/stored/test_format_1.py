@@ -22,6 +22,7 @@ from tests.stored import cases
 STORED = Path(__file__).with_name("format-1")
 END = "2026-03-30T16:00"  # of the incident that the crash fell into
 REBUILT = {"auto", "joint"}  # the monitors whose detector now scores otherwise
+REASONS = {"26c1ee961859a5b306a6c688": "recovered"}  # a return to the old level, stored as a new normal
 
 
 def stored_alerts(name):
@@ -30,7 +31,14 @@ def stored_alerts(name):
 
 def facts(alerts):
     return sorted(
-        (alert.id, alert.time, alert.severity, alert.reason, alert.value, f"{alert.score or 0:.7g}")
+        (
+            alert.id,
+            alert.time,
+            alert.severity,
+            REASONS.get(alert.id, alert.reason),
+            alert.value,
+            f"{alert.score or 0:.7g}",
+        )
         for alert in alerts
         if alert.monitor not in REBUILT
     )

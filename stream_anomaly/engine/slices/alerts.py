@@ -122,13 +122,10 @@ class SliceAlerts:
         rest, usual = own["whole"] - own["observed"], own["usual"] - shown[0].usual
         dispersion = self._series.table.slices["dispersion"][shown[0].row]
         is_alone = len(shown) == 1 and noisy_deviance(rest, usual, dispersion) < _UNUSUAL
-        is_share = self._series.rules.counts and not (
-            self._series.rules.is_total or self._series.table.slices["fractional"][0]
-        )
         causes = self.causes(shown)
         subject = wording.subject(self._monitor, at.metric, at.labels)
         return at._replace(
-            figures=figures, causes=causes, message=wording.in_slices(subject, causes, is_share, is_alone)
+            figures=figures, causes=causes, message=wording.in_slices(subject, causes, at.is_share, is_alone)
         )
 
     def _figures(self, finding: Finding) -> dict[str, float]:

@@ -192,7 +192,7 @@ class Slices:
             reading = self._readings.bare(number, time, moment := self._readings.moment(points, i))
             alerts.tell(
                 step,
-                reading,
+                reading._replace(is_share=judged.is_share_at(i)),
                 self._suppression.muted(number, moment),
                 judged.strength.item(i) >= CRITICAL_STRENGTH,
             )
