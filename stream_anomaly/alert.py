@@ -50,6 +50,8 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     ended: str | None = None  # when resolved: the first calm point, which `time` only confirms
     causes: list[Cause] | None = None  # with `dimensions`; empty where the whole is affected alike
     url: str | None = None  # the incident's page in the console
+    acknowledged: bool | None = None  # only in a notice: whether an open incident now needs no more paging
+    withheld_by: str | None = None  # the silence or expectation that keeps it from the sinks
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

@@ -5,13 +5,14 @@ steps brings back exactly the state before a crash.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.alerting.actions import Actions, ActionsState
 from stream_anomaly.alerting.health import Health, HealthState
 from stream_anomaly.config import Config
 from stream_anomaly.durations import MINUTE, SECOND
@@ -27,6 +28,7 @@ from stream_anomaly.eventtime.watermarks import FIRST_ROW_WITHIN, Watermarks
 from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.points import Flags, Saved
 from stream_anomaly.saved import FORMAT, Stored, as_array, decode, encode, into, within
+from stream_anomaly.state.action import Action
 from stream_anomaly.state.migrations import migrate
 from stream_anomaly.zone import as_text
 
@@ -51,6 +53,7 @@ class PipelineState(msgspec.Struct):
     feed: FeedState = msgspec.field(default_factory=FeedState)
     backfill: Backfill = msgspec.field(default_factory=Backfill)
     health: HealthState = msgspec.field(default_factory=HealthState)
+    actions: ActionsState = msgspec.field(default_factory=ActionsState)
 
 
 class Pipeline:
@@ -66,7 +69,14 @@ class Pipeline:
         self.engine = Engine(config, on_scores)
         self._config, self._order, self._adapt = config, order, adapt
         self._overlaps = False  # with an earlier replay
+        self._takes_actions = False
         self._start_from(PipelineState())
+
+    def with_actions(self) -> Self:
+        """Measures each incident, so that it can be marked as expected."""
+        self._takes_actions = True
+        self._expect()
+        return self
 
     @property
     def watermark(self) -> int:
@@ -104,7 +114,16 @@ class Pipeline:
         reached = max(time or -END, state.replayed or -END)
         judged = reached >= state.backfill.end and not self._follows_an_old_replay(now)
         alerts = state.backfill.withhold(alerts, judged, self.engine.firing)
-        return alerts + self.health.alerts(state.source.partitions, grace, now)
+        alerts += self.health.alerts(state.source.partitions, grace, now)
+        in_backlog = state.source.has_lag and not tick.away
+        return self.actions.apply(alerts, self.firing, now, min(reached, now) if in_backlog else now)
+
+    def act(self, action: Action) -> list[Alert]:
+        """Takes an action of on-call's, or its undoing."""
+        self.actions.take(action)
+        if action.kind == "expected":
+            self._expect()
+        return self.actions.review(self.firing(), action.ended or action.time)
 
     def add(self, rows: pa.RecordBatch | None, now: int | None) -> None:
         """Takes rows for the next step, less those from far in the future and those that a replay has had."""
@@ -128,7 +147,7 @@ class Pipeline:
         if (now := self.state.source.now) is None:
             return self._judge(None, last=True)
         alerts = self._judge(self.waiting.take(), -END, now, last=True)
-        return self.state.backfill.withhold(alerts, False, self.engine.firing)
+        return self._told(self.state.backfill.withhold(alerts, False, self.engine.firing))
 
     def end_replay(self) -> None:
         """Later rows may overlap with those so far, or come after a gap."""
@@ -139,9 +158,13 @@ class Pipeline:
         """The stream is over for good."""
         return self.flush() + self.advance(self.latest or -END) + self.engine.finish()
 
-    def announced(self) -> list[Alert]:
-        """The firing alerts of the open incidents, but for those that are still withheld."""
+    def firing(self) -> list[Alert]:
+        """The firing alerts of the open incidents, but for those that the first start still withholds."""
         return (self.engine.firing() if self.state.backfill.over else []) + self.health.firing()
+
+    def announced(self) -> list[Alert]:
+        """What a new sink is to hear of the open incidents."""
+        return self.actions.announce(self.firing(), self._now)
 
     def to_pause(self, paused: set[int]) -> set[int]:
         """The partitions that are to wait for the slowest, so that a backlog is merged in bounded memory."""
@@ -170,8 +193,10 @@ class Pipeline:
         self.guard.held = unpack(saved["held"].tobytes())
         self.waiting.add(unpack(saved["waiting"].tobytes()))
         alerts = self.engine.restore(within("engine", saved))
-        self.engine.set_blind_spans(self.health.blind_spans(self.state.source.now or 0))
-        return alerts + self.engine.feed(None, None if self.watermark == -END else self.watermark)
+        self.engine.set_blind_spans(self.health.blind_spans(self._now))
+        self.actions.end_obsolete(self.engine.firing() + self.health.firing(), self._now)
+        self._expect()
+        return self._told(alerts + self._feeder.step(None, self.watermark))
 
     def count_skipped(self, rows: pa.RecordBatch | None, cause: str) -> None:
         if rows is not None and COUNTED in rows.schema.names:
@@ -179,7 +204,21 @@ class Pipeline:
         if rows:
             self.engine.skipped.add(cause, len(rows), as_text(rows["time"][0].as_py()))
 
+    @property
+    def _now(self) -> int:
+        """The clock at the last step or action."""
+        return max(self.state.source.now or 0, self.state.actions.taken)
+
+    def _expect(self) -> None:
+        if self._takes_actions:
+            self.engine.expect(self.state.actions.expectations)
+
+    def _told(self, alerts: list[Alert]) -> list[Alert]:
+        """For alerts that come of no step."""
+        return self.actions.apply(alerts, self.firing, self._now, -END)
+
     def _start_from(self, state: PipelineState) -> None:
+        self.actions = Actions(self._config, state.actions)
         self.state, self.waiting, self.guard = state, ReorderBuffer(), TimestampGuard(state.guard)
         self.health, self._feeder = (
             Health(self._config, state.health),

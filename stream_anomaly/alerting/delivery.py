@@ -88,10 +88,13 @@ class Delivery:
     def _route(self, alert: Alert) -> outbox.Routed:
         if alert.status == "resolved":
             return outbox.Routed(alert)
-        sinks = [sink for sink in self._sinks if sink.takes(alert)]
+        if alert.acknowledged is not None:  # only for the sinks that know the incident
+            told = [sink.name for sink in self._sinks if sink.acknowledgements]
+            return outbox.Routed(alert, lasting=True, updating=told)
+        sinks = [sink for sink in self._sinks if sink.takes(alert) and not alert.withheld_by]
         return outbox.Routed(
             alert,
             {sink.name: "held" if sink.summarize_after else "due" for sink in sinks},
             lasting=not outbox.is_one_off(alert, self._one_offs),
-            escalating=[sink.name for sink in sinks if sink.escalates],
+            updating=[sink.name for sink in sinks if sink.escalates],
         )

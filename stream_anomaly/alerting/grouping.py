@@ -107,8 +107,8 @@ class Grouping:
                     critical.setdefault(summary, alert)
             connection.execute(f"UPDATE {BY_INCIDENT} SET state = 'delivered', queued = 0 WHERE {_HELD}", key)
         for summary, alert in critical.items():
-            if first := self._open_alert(connection, summary):
-                routed = outbox.Routed(_escalated(first, alert), lasting=True, escalating=[self._sink])
+            if (first := self._open_alert(connection, summary)) and first.severity == "warning":
+                routed = outbox.Routed(_escalated(first, alert), lasting=True, updating=[self._sink])
                 outbox.add(connection, [routed], 0)
         query = "SELECT 1 FROM alerts WHERE summary = ? AND open = 1 AND sink = ?"
         for summary, last in resolved.items():
@@ -127,7 +127,8 @@ class Grouping:
 def _escalated(summary: Alert, critical: Alert) -> Alert:
     message = f"an incident in the summary of {summary.time} has turned critical: {critical.message}"
     own = digest(summary.incident, "critical")
-    return msgspec.structs.replace(summary, id=own, severity="critical", message=message)
+    again = False if summary.acknowledged else None  # then it is the notice that pages again
+    return msgspec.structs.replace(summary, id=own, severity="critical", message=message, acknowledged=again)
 
 
 def _summary(storm: Sequence[Alert], sink: str) -> Alert:

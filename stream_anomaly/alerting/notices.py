@@ -52,9 +52,8 @@ def resolved(
     now: int | None = None,
 ) -> Alert:
     own, at = digest(first.incident, "resolved"), at or _to_the_second(now or time.time_ns())
-    return msgspec.structs.replace(
-        first, id=own, status="resolved", reason=reason, time=at, ended=ended or at, message=message
-    )
+    changes = {"time": at, "ended": ended or at, "message": message, "acknowledged": None}
+    return msgspec.structs.replace(first, id=own, status="resolved", reason=reason, **changes)
 
 
 def _to_the_second(moment: int) -> str:

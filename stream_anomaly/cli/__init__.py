@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 import stream_anomaly
+from stream_anomaly.cli.actions import ack, actions, expected, incidents, silence, undo
 from stream_anomaly.cli.check import check
 from stream_anomaly.cli.console import sign_in
 from stream_anomaly.cli.demo import demo
@@ -29,6 +30,8 @@ app = typer.Typer(
 for command in (demo, replay, run, check, scan, evaluate):
     app.command(short_help=command.__doc__)(command)
 app.command("console", short_help=sign_in.__doc__)(sign_in)
+for command in (incidents, ack, silence, expected, actions, undo):
+    app.command(short_help=command.__doc__)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -14,6 +14,10 @@ class NotFound(InputError):
     """Answered with 404. Any other InputError gets 400."""
 
 
+class Unavailable(InputError):
+    """Answered with 503."""
+
+
 class Call(NamedTuple):
     path: Mapping[str, str]
     query: Mapping[str, str]

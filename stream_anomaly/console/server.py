@@ -18,12 +18,13 @@ from starlette.responses import PlainTextResponse, Response
 from stream_anomaly.config import ConsoleConfig
 from stream_anomaly.console import access, http
 from stream_anomaly.console.address import default_url
-from stream_anomaly.console.api import Call, NotFound, Route
+from stream_anomaly.console.api import Call, NotFound, Route, Unavailable
 from stream_anomaly.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MOST_BODY = 64 << 10  # bytes
+_STATUSES: dict[type, int] = {NotFound: 404, Unavailable: 503}
 _PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
@@ -94,7 +95,7 @@ class Console:
             try:
                 return _json(route.answer(call))
             except InputError as error:
-                raise HTTPException(404 if isinstance(error, NotFound) else 400, str(error)) from None
+                raise HTTPException(_STATUSES.get(type(error), 400), str(error)) from None
 
         async def endpoint(request: Request) -> Response:
             self._guard(request, "session")

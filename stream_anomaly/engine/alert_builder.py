@@ -11,6 +11,7 @@ import msgspec
 from stream_anomaly.alert import FIGURES, Alert, Kind, Reason
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine import wording
+from stream_anomaly.engine.expectations import Expectations
 from stream_anomaly.engine.keys import Key
 from stream_anomaly.engine.observer import Observer
 from stream_anomaly.engine.readings import Moment, Reading
@@ -34,9 +35,37 @@ class AlertBuilder:
         self._monitor, self._zone, self._observers = monitor, zone, observers
         self.open: dict[tuple[int, str], Open] = {}  # by series and slot
         self.tells_escalations = False
+        self._expectations: Expectations | None = None
+        self._folder = ""
         self._made: list[tuple[Moment, Alert]] = []
         self._open_by_key: Counter[Key] = Counter()
         self._changes: defaultdict[Key, list[tuple[Moment, int]]] = defaultdict(list)
+
+    @property
+    def follows(self) -> bool:
+        """Whether it needs to hear of each anomalous point of an open incident."""
+        return self._expectations is not None
+
+    def expect(self, expectations: Expectations, folder: str) -> None:
+        """Withholds the alerts of incidents that are like a marked one. Call it again when those change."""
+        self._expectations, self._folder = expectations, folder
+        for incident in self.open.values():
+            alert = incident.alert
+            if alert.kind == "anomaly" and alert.incident not in expectations.extents:
+                figures = {name: own for name in FIGURES if (own := getattr(alert, name)) is not None}
+                extent = expectations.follow(alert.incident, folder, alert.labels)
+                extent.add({alert.metric: figures}, (incident.of_slice and alert.causes) or (), False)
+            incident.alert = msgspec.structs.replace(alert, withheld_by=expectations.like(alert.incident))
+
+    def follow(self, at: Reading, slot: str = "anomaly") -> None:
+        """A further anomalous point, with which a withheld incident may cease to be as expected."""
+        if (incident := self.open.get((at.series, slot))) is None:
+            return
+        like = self._like(incident.alert.incident, at)
+        if incident.alert.withheld_by not in (None, like):
+            facts = self._facts(at, "" if at.message else self._words(at))
+            incident.alert = msgspec.structs.replace(incident.alert, withheld_by=like, **facts)
+            self._made.append((at.moment, incident.alert))
 
     def fire(self, at: Reading, started: int, critical: bool) -> None:
         alert = self._firing("anomaly", at, started, critical, self._words(at))
@@ -55,10 +84,12 @@ class AlertBuilder:
         """An open warning has become critical."""
         incident = self.open[at.series, slot]
         at = at._replace(causes=at.causes or incident.alert.causes)
+        like = self._like(incident.alert.incident, at)
         incident.alert = msgspec.structs.replace(
             incident.alert,
             id=digest(incident.alert.incident, "critical"),
             severity="critical",
+            withheld_by=incident.alert.withheld_by and like,
             **self._facts(at, "" if at.message else self._words(at)),
         )
         if self.tells_escalations:
@@ -133,11 +164,24 @@ class AlertBuilder:
             monitor=monitor.name,
             labels=at.labels,
             detector=monitor.detector.name,
+            withheld_by=self._like(incident, at),
             **self._facts(at, words),
         )
         for observer in self._observers:
             observer.fired(at, alert)
         return alert
+
+    def _like(self, incident: str, at: Reading) -> str | None:
+        """Adds the point to the incident's extent. Returns the expectation that still covers it."""
+        if self._expectations is None or at.figures is None:
+            return None
+        others = {name: own for name, own in (at.by_metric or {}).items() if _is_outside_band(own)}
+        self._expectations.follow(incident, self._folder, at.labels).add(
+            others | {at.metric: at.figures},
+            (at.message and at.causes) or (),
+            at.phrase == wording.BEYOND_LIMIT,
+        )
+        return self._expectations.like(incident)
 
     def _words(self, at: Reading) -> str:
         assert at.figures is not None
@@ -171,7 +215,13 @@ def _resolved(
 ) -> Alert:
     changes = {"time": as_text(time), "ended": as_text(ended), "message": message, **measures}
     own = digest(first.incident, "resolved")
-    return msgspec.structs.replace(first, id=own, status="resolved", reason=reason, **changes)
+    return msgspec.structs.replace(
+        first, id=own, status="resolved", reason=reason, withheld_by=None, **changes
+    )
+
+
+def _is_outside_band(figures: dict[str, float]) -> bool:
+    return figures["value"] < figures["lower"] or figures["value"] > figures["upper"]
 
 
 def _measures(at: Reading) -> dict[str, Any]:

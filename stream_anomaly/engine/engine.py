@@ -11,6 +11,7 @@ from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
 from stream_anomaly.engine import saving
 from stream_anomaly.engine.alert_builder import abandoned
+from stream_anomaly.engine.expectations import Expectations
 from stream_anomaly.engine.monitor import Monitor
 from stream_anomaly.engine.observer import Observer
 from stream_anomaly.engine.reconcile import reconcile
@@ -59,6 +60,11 @@ class Engine:
         for monitor in self._monitors.values():
             monitor.alerts.tells_escalations = True
         return self
+
+    def expect(self, expectations: Expectations) -> None:
+        """From now on, incidents are measured and compared with those that are marked as expected."""
+        for monitor in self._monitors.values():
+            monitor.alerts.expect(expectations, saving.folder_of(self.config, monitor.config))
 
     def observers(self, kind: type[_W]) -> list[_W]:
         return [

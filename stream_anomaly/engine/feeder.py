@@ -36,17 +36,25 @@ class Feeder:
         state.latest = max(before, int(times[-1]))
         for place in state.gaps.find(times, before, SHORTEST_EXPIRY):
             first, last = max(before, int(times[place - 1])) if place else before, int(times[place])
-            alerts += self._step(rows.slice(start, place - start), first)
+            alerts += self.step(rows.slice(start, place - start), first)
             alerts += self._skip_missing(first, last, self.exceeds_expiry(last - first))
             start = place
         state.gaps.learn(times, before)
-        return alerts + self._step(rows.slice(start), min(until, state.latest))
+        return alerts + self.step(rows.slice(start), min(until, state.latest))
 
     def advance(self, until: int) -> list[Alert]:
         """No row before this time is to come."""
         if self._state.latest is None or until <= self._state.watermark:
             return []
-        return self._skip_missing(self._state.latest, until, False) + self._step(None, until)
+        return self._skip_missing(self._state.latest, until, False) + self.step(None, until)
+
+    def step(self, rows: pa.RecordBatch | None, until: int) -> list[Alert]:
+        """Feeds rows that have no gap, and moves the watermark."""
+        self._state.watermark = watermark = max(until, self._state.watermark)
+        self._state.gaps.forget(watermark)
+        return self._engine.feed(
+            self._adapt(rows) if rows else None, None if watermark == -END else watermark
+        )
 
     def exceeds_expiry(self, gap: int) -> bool:
         """Such a gap lies between two histories, and is no outage."""
@@ -60,14 +68,7 @@ class Feeder:
         if all_of_it:
             skips = [(start, end, sum(unwatched for *_, unwatched in skips))]
         for first, last, unwatched in skips:
-            alerts += self._step(None, first)
+            alerts += self.step(None, first)
             alerts += self._engine.skip(last, unwatched, self.incidents_are_old and unwatched > OLD)
             state.watermark, self.incidents_are_old = max(state.watermark, last), False
         return alerts
-
-    def _step(self, rows: pa.RecordBatch | None, until: int) -> list[Alert]:
-        self._state.watermark = watermark = max(until, self._state.watermark)
-        self._state.gaps.forget(watermark)
-        return self._engine.feed(
-            self._adapt(rows) if rows else None, None if watermark == -END else watermark
-        )

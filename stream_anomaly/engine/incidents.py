@@ -14,7 +14,7 @@ from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.scale import CALM
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
-WARNING, CRITICAL, ESCALATED, RECOVERED, NEW_NORMAL = 1, 2, 3, 4, 5
+WARNING, CRITICAL, ESCALATED, RECOVERED, NEW_NORMAL, ONGOING = 1, 2, 3, 4, 5, 6
 UP, DOWN, ZERO = 1, 2, 4  # the side of the expected value that a point is on, as bits
 
 CRITICAL_STRENGTH = 2  # times the threshold
@@ -241,6 +241,8 @@ def _track(
                     own["fired_sides"] |= side
                     if not resolve_after:  # each anomalous row is an incident of its own
                         own["firing"] = own["anomalous"] = 0
+                elif own["firing"]:
+                    out.kind[i] = ONGOING
             elif not own["firing"]:
                 own["anomalous"] = 0
             else:

@@ -16,7 +16,15 @@ from stream_anomaly.engine.bypass import judge_all_but
 from stream_anomaly.engine.counters import Counters, Increase, Trends
 from stream_anomaly.engine.detector_state import DetectorState
 from stream_anomaly.engine.grid import Grid
-from stream_anomaly.engine.incidents import CRITICAL, ESCALATED, NEW_NORMAL, WARNING, Events, Incidents
+from stream_anomaly.engine.incidents import (
+    CRITICAL,
+    ESCALATED,
+    NEW_NORMAL,
+    ONGOING,
+    WARNING,
+    Events,
+    Incidents,
+)
 from stream_anomaly.engine.inhibition import Inhibition
 from stream_anomaly.engine.judged import Adjustment, Judged
 from stream_anomaly.engine.learning import LearningPeriods
@@ -271,6 +279,8 @@ class Monitor:
         yield Scored(points, verdicts, anomaly)
 
     def _announce(self, judged: Judged, events: Events, causes: dict[int, list[Cause]]) -> None:
+        if not self.alerts.follows:
+            events.kind[events.kind == ONGOING] = 0
         if not len(at := np.flatnonzero(events.kind)):
             return
         readings = self.readings.of(judged, at)
@@ -282,6 +292,8 @@ class Monitor:
                 self.alerts.fire(reading._replace(causes=causes.get(i)), started, kind == CRITICAL)
             elif kind == ESCALATED:
                 self.alerts.escalate(reading)
+            elif kind == ONGOING:
+                self.alerts.follow(reading)
             else:
                 reason: Reason = "new_normal" if kind == NEW_NORMAL else "recovered"
                 self.alerts.resolve(reading, "anomaly", reason, ended)

@@ -9,6 +9,7 @@ from stream_anomaly.engine.coverage import Coverage
 from stream_anomaly.eventtime.tick import Tick
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.saved import Stored, decode
+from stream_anomaly.state.action import Action
 
 
 class Cursor(msgspec.Struct):
@@ -27,6 +28,7 @@ class Step(msgspec.Struct):
 class Entry(msgspec.Struct):
     steps: list[Step]
     cursor: Cursor | None  # after them; None if it has not moved
+    action: Action | None = None  # taken after them
 
 
 def cursor_in(state: Stored) -> Cursor:

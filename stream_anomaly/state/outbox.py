@@ -52,7 +52,7 @@ class Routed(NamedTuple):
     alert: Alert
     sinks: Mapping[str, str] = {}  # who takes it, and whether as `held` or `due`
     lasting: bool = False  # a resolved alert will follow
-    escalating: Collection[str] = ()  # the sinks that are told when a warning turns critical
+    updating: Collection[str] = ()  # the sinks that are told of an escalation or, for a notice, of that
 
 
 class Backlog(NamedTuple):
@@ -87,10 +87,16 @@ def _places(connection: sqlite3.Connection, routed: Routed) -> Iterator[tuple[st
     latest = {sink: row for sink, *row in connection.execute(query, (alert.incident,))}
     yield from ((sink, _Place(state)) for sink, state in routed.sinks.items() if sink not in latest)
     for sink, (is_open, text, state, summary, refusal) in latest.items():
-        escalates = sink in routed.escalating and alert.severity == "critical"
-        if is_open and (alert.status == "resolved" or (escalates and decode(text).severity == "warning")):
+        is_news = sink in routed.updating and _is_news(alert, decode(text))
+        if is_open and (alert.status == "resolved" or is_news):
             state = "held" if summary else "due" if state == "delivered" else state
             yield sink, _Place(state, summary, refusal)
+
+
+def _is_news(alert: Alert, before: Alert) -> bool:
+    if alert.acknowledged is not None:
+        return alert.acknowledged != bool(before.acknowledged)
+    return (before.severity, alert.severity) == ("warning", "critical")
 
 
 def open_alerts(database: Database, monitor: str) -> list[Alert]:
@@ -98,7 +104,8 @@ def open_alerts(database: Database, monitor: str) -> list[Alert]:
     query = """SELECT alert FROM alerts WHERE open AND instr(alert, ?)
         AND incident NOT IN (SELECT summary FROM alerts WHERE summary NOT NULL) ORDER BY turn"""
     alerts = (decode(text) for (text,) in database.read(query, msgspec.json.encode(monitor)))
-    return list({alert.incident: alert for alert in alerts if alert.monitor == monitor}.values())
+    own = (alert for alert in alerts if alert.monitor == monitor and alert.acknowledged is None)
+    return list({alert.incident: alert for alert in own}.values())
 
 
 def is_resolved(database: Database, incident: str) -> bool:

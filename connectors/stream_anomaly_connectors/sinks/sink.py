@@ -42,6 +42,7 @@ class Sink(Settings):
     monitors: Names = ()  # all, if none is named
     severity: Severity = "warning"  # the least
     summarize_after: int = Field(0, ge=0)  # incidents of one monitor in a minute; 0 for never
+    acknowledgements: bool = False  # it is told when an open incident ceases to need paging, and the reverse
 
     def takes(self, alert: Alert) -> bool:
         severe_enough = self.severity in ("warning", alert.severity)

@@ -68,6 +68,8 @@ class SliceAlerts:
                 and self._alerts.open[at.series, episode.incident].alert.severity == "warning"
             ):
                 self._alerts.escalate(self._reading(at, episode, step), episode.incident)
+            elif episode.incident and self._alerts.follows:
+                self._alerts.follow(self._reading(at, episode, step), episode.incident)
             elif (
                 not episode.incident
                 and episode.buckets >= self._monitor.alert.fire_after

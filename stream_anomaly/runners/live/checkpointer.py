@@ -19,6 +19,7 @@ from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.points import Saved
 from stream_anomaly.runners.live.recovery import as_saved, recover
 from stream_anomaly.saved import as_array, encode
+from stream_anomaly.state.action import Action
 from stream_anomaly.state.folder import StateFolder
 from stream_anomaly.state.journal import Cursor, Entry, Step
 
@@ -68,9 +69,13 @@ class Checkpointer:
         if due and not self._writing and now > self._not_before:
             self.begin_checkpoint()
 
-    def commit(self, alerts: list[Alert]) -> None:
+    def act(self, action: Action, notices: Sequence[Alert] = ()) -> None:
+        """Returns once the action is on the disk. `notices` are for incidents that the pipeline lacks."""
+        self.commit([*self.pipeline.act(action), *notices], action)
+
+    def commit(self, alerts: list[Alert], action: Action | None = None) -> None:
         cursor = Cursor(self._position, self.inferred())
-        self._delivery.post(alerts, msgspec.msgpack.encode(Entry(self._steps, cursor)))
+        self._delivery.post(alerts, msgspec.msgpack.encode(Entry(self._steps, cursor, action)))
         self.cursor, self._journalled = cursor, self._journalled + self._unjournalled
         self._steps, self._unjournalled, self._journal_at = [], 0, time.monotonic() + _JOURNAL_EVERY
 

@@ -48,6 +48,8 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
             cursor = entry.cursor or cursor
             for step in entry.steps:
                 pipeline.step(unpack(step.rows), step.tick, step.coverage)  # its alerts are in the outbox
+            if entry.action:
+                pipeline.act(entry.action)
         alerts += _reconcile(pipeline, folder)
     if earlier is not config:
         if earlier.request() != config.request():  # the rows that wait have other columns
@@ -60,7 +62,7 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
 
 
 def _pipeline(config: Config) -> Pipeline:
-    pipeline = Pipeline(config)
+    pipeline = Pipeline(config).with_actions()
     pipeline.engine.with_escalations()
     return pipeline
 

@@ -18,9 +18,11 @@ from stream_anomaly.eventtime.tick import Tick, samples_of
 from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.points import Ints
 from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live.action_api import ActionApi
 from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.dead_letters import DeadLetters
+from stream_anomaly.runners.live.inbox import Inbox
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.metrics import exposition
 from stream_anomaly.runners.live.status import Status
@@ -55,8 +57,10 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
         intake.proven = checkpointer.pipeline.latest is not None and not checkpointer.config_changed
         checkpointer.inferred = intake.inferred
         status = Status(source.describe(), checkpointer, folder, delivery)
+        actions = ActionApi(checkpointer, folder.outbox, inbox := Inbox())
         with (
-            console.serving(exposition(status.metrics), status.trouble),
+            console.serving(exposition(status.metrics), status.trouble, actions.routes()),
+            closing(inbox),
             delivery.running(stopping, console.link),
             closing(source.open(checkpointer.cursor.position)) as reader,
         ):
@@ -65,6 +69,8 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
             while not stopping.is_set():
                 delivery.check()
                 loop.turn()
+                inbox.work()
+                actions.sweep()
             checkpointer.close()
             reader.saved(checkpointer.cursor.position)
     log.info("saved and stopped")
