@@ -10,12 +10,13 @@ from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine import wording
 from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.readings import Reading
-from stream_anomaly.engine.slices.baseline import noisy_deviance
-from stream_anomaly.engine.slices.episodes import Episode, Finding, Step
+from stream_anomaly.engine.slices.episodes import Step
+from stream_anomaly.engine.slices.findings import UNUSUAL, Finding
+from stream_anomaly.engine.slices.segments import noisy_deviance
 from stream_anomaly.engine.slices.series import SlicedSeries
+from stream_anomaly.engine.slices.tracked import Episode
 
 _CRITICAL = 3  # a factor
-_UNUSUAL = 9  # a deviance
 _CLEAR = 25  # so many events in the latest bucket give a value that is worth showing
 
 
@@ -93,7 +94,7 @@ class SliceAlerts:
         """Whether the slice is like the rest again only because the rest has followed it."""
         latest = self._series.episodes.latest(episode.members[0])
         observed, dispersion = latest.segment["observed"], self._series.table.slices["dispersion"][latest.row]
-        is_off = noisy_deviance(observed, latest.usual, dispersion) > _UNUSUAL
+        is_off = noisy_deviance(observed, latest.usual, dispersion) > UNUSUAL
         return bool(total_is_open and is_off and (observed > latest.usual) == episode.rises)
 
     def _shown(self, episode: Episode) -> list[Finding]:
@@ -123,7 +124,7 @@ class SliceAlerts:
         own = shown[0].segment
         rest, usual = own["whole"] - own["observed"], own["usual"] - shown[0].usual
         dispersion = self._series.table.slices["dispersion"][shown[0].row]
-        is_alone = len(shown) == 1 and noisy_deviance(rest, usual, dispersion) < _UNUSUAL
+        is_alone = len(shown) == 1 and noisy_deviance(rest, usual, dispersion) < UNUSUAL
         causes = self.causes(shown)
         subject = wording.subject(self._monitor, at.metric, at.labels)
         return at._replace(

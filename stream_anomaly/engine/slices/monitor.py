@@ -19,12 +19,12 @@ from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.observer import Observer, SliceValues
 from stream_anomaly.engine.readings import Readings
 from stream_anomaly.engine.slices.alerts import SliceAlerts
-from stream_anomaly.engine.slices.baseline import Batch
-from stream_anomaly.engine.slices.episodes import Episode, Member
 from stream_anomaly.engine.slices.events import Events, Waiting
 from stream_anomaly.engine.slices.measures import FOLDING, TOTALS
+from stream_anomaly.engine.slices.records import Batch
 from stream_anomaly.engine.slices.series import SlicedSeries, most_slices
 from stream_anomaly.engine.slices.table import ANY, POOLED, SLICE_BYTES
+from stream_anomaly.engine.slices.tracked import Episode, Member
 from stream_anomaly.engine.suppression import Suppression
 from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.points import Flags, Floats, Ints, Saved
@@ -130,10 +130,10 @@ class Slices:
     def adopt(self, number: int, alert: Alert) -> bool:
         """Takes over an incident that is known only by its firing alert, if its slice is watched."""
         series, cause = self._own(number), (alert.causes or [])[0]
-        if series.table.find(codes := self._codes(cause["labels"])) is None:
+        if series.table.find(codes := self._codes(cause["labels"]).tolist()) is None:
             return False
         value, expected = (1 - own if series.inverted else own for own in (cause["value"], cause["expected"]))
-        member = Member(codes.tolist(), max(value / (expected or 1e-6), 1e-3))
+        member = Member(codes, max(value / (expected or 1e-6), 1e-3))
         episode = Episode([member], value > expected, from_text(alert.started), False, alert.incident)
         series.episodes.tracked.episodes.append(episode)
         return True

@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.durations import DAY
-from stream_anomaly.engine.slices import baseline
-from stream_anomaly.engine.slices.baseline import Batch, Rules
-from stream_anomaly.engine.slices.episodes import Episodes, Tracked
+from stream_anomaly.engine.slices.episodes import Episodes
 from stream_anomaly.engine.slices.events import Events
+from stream_anomaly.engine.slices.learning import learn
 from stream_anomaly.engine.slices.measures import FOLDING, TOTALS, measure
+from stream_anomaly.engine.slices.records import Batch, Rules
+from stream_anomaly.engine.slices.scoring import run
 from stream_anomaly.engine.slices.table import MOST_SLICES, SLICE_BYTES, SliceTable
+from stream_anomaly.engine.slices.tracked import Tracked
 from stream_anomaly.points import Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name, decode, encode
 
@@ -96,11 +98,9 @@ class SlicedSeries:
             self.episodes.tracked,
             0,
         )
-        while (bucket := baseline.run(state, self.rules, batch, bucket, bool(tracked.episodes))) < len(
-            batch.time
-        ):
+        while (bucket := run(state, self.rules, batch, bucket, bool(tracked.episodes))) < len(batch.time):
             look(bucket)
-            baseline.learn(state, self.rules, batch, bucket, bool(tracked.episodes))
+            learn(state, self.rules, batch, bucket, bool(tracked.episodes))
             bucket += 1
 
     def save(self) -> Saved:

@@ -1,13 +1,14 @@
 """The watched slices of one series: the total, each dimension's larger values and pool, and pairs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import combined
-from stream_anomaly.engine.slices.baseline import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS
 from stream_anomaly.engine.slices.events import Events
+from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name
@@ -32,8 +33,8 @@ class SliceTable:
         self.profiles = np.zeros((0, SLOTS), HOUR_SLOT)
         self._change(added=np.where(np.eye(dimensions + 1, dimensions, -1), POOLED, ANY))
 
-    def find(self, codes: Ints) -> int | None:
-        return self._rows.get(tuple(codes.tolist()))
+    def find(self, codes: Sequence[int]) -> int | None:
+        return self._rows.get(tuple(codes))
 
     def place(self, codes: Ints, scratch: NDArray[np.int16]) -> NDArray[np.int16]:
         """Each event's row for each dimension, then for each two; -1 for a pair that is not watched."""

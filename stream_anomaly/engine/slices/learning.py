@@ -1,0 +1,107 @@
+"""Updates each slice's level, profiles and noise."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.durations import DAY, HOUR, WEEK
+from stream_anomaly.engine.slices.forecast import hours_around, noise_rate
+from stream_anomaly.engine.slices.records import LATEST, MATURE, STAGED, TINY, WARM_UP, Batch, Rules, State
+from stream_anomaly.jit import inline, kernel
+
+_SUSPECT = 12  # evidence, from which a bucket moves neither the level nor the daily profile
+
+
+@inline
+def _learn_slot(slot: Any, near: float, rate: float, amount: float, base: float) -> None:
+    slot["amount"] += near * (amount - rate * slot["amount"])
+    slot["base"] += near * (base - rate * slot["base"])
+
+
+@kernel
+def _commit(profiles: NDArray[Any], hour: int) -> None:
+    """An hour enters the weekly profile when it is over, or an incident would be its own baseline."""
+    for row in range(len(profiles)):
+        staged = profiles[row, STAGED + hour % 2]
+        if staged["base"]:
+            _learn_slot(profiles[row, 24 + hour], 1.0, 1 / 3, staged["amount"], staged["base"])
+        staged["amount"] = staged["base"] = 0.0
+
+
+@inline
+def _learn_noise(own: Any, latest: Any, rate: float) -> None:
+    expected, residual = latest["expected"], latest["observed"] - latest["expected"]
+    variance = expected * (1 - expected / latest["whole"])
+    if own["seen"] >= 2 * MATURE:
+        most = 6 * np.sqrt(own["dispersion"] * (variance + own["dispersion"]))
+        residual = min(max(residual, -most), most)
+    own["squares"] += rate * (residual**2 - own["squares"])
+    own["variance"] += rate * (variance - own["variance"])
+    own["residual"] = 0.875 * own["residual"] + residual
+    own["smooth"] = 0.875 * own["smooth"] + variance
+    # By chance alone the square would be 0.53 times the summed variance.
+    own["drift"] += rate * (own["residual"] ** 2 - 0.8 * own["dispersion"] * own["smooth"] - own["drift"])
+    own["drift_base"] += rate * (own["smooth"] ** 2 + (3 * own["dispersion"]) ** 2 + TINY - own["drift_base"])
+
+
+@kernel
+def learn(state: State, rules: Rules, batch: Batch, bucket: int, held: bool) -> None:
+    """While an incident is open the baseline is `held`, but for the weekly profile, which only widens it."""
+    slices, segments, profiles = state
+    total, whole, special = slices[0], batch.amounts[bucket, 0], batch.special[bucket]
+    if not batch.weights[bucket, 0]:
+        return
+    first, second, near = hours_around(batch.local[bucket], rules.every)
+    hours, weeks = min(rules.every / HOUR, 1.0), min(rules.every / WEEK, 0.05)
+    memory = 100 if rules.is_total else 300  # the fewest events over which a level is followed
+    for hour in (total["hour"], (total["hour"] + 1) % 168):
+        if hour != first and hour != second:
+            _commit(profiles, hour)
+    total["hour"] = first
+    total["size_rate"] = max(1 / (total["buckets"] + 1), min(rules.every / DAY, 0.01))
+    for row in range(len(slices)):
+        own, latest = slices[row], segments[row, LATEST]
+        amount, weight = batch.amounts[bucket, row], batch.weights[bucket, row]
+        base = whole if rules.is_total else weight
+        own["size"] += total["size_rate"] * (weight / batch.weights[bucket, 0] - own["size"])
+        if weight:
+            own["last"] = batch.time[bucket]
+        if not special:
+            _learn_slot(profiles[row, STAGED + first % 2], 1 - near, 0.0, amount, base)
+            _learn_slot(profiles[row, STAGED + second % 2], near, 0.0, amount, base)
+        own["held_amount"] = 0.98 * own["held_amount"] + amount if held else 0.0
+        own["held_base"] = 0.98 * own["held_base"] + base if held else 0.0
+        own["held_forecast"] = 0.98 * own["held_forecast"] + own["forecast"] if held else 0.0
+        if held:
+            continue
+        own["buckets"] += 1
+        own["seen"] += weight > 0
+        if row and own["seen"] > 1 and own["buckets"] > 3 and base and latest["whole"] and not special:
+            _learn_noise(own, latest, noise_rate(own, rules))
+        is_usual = not special or own["seen"] < WARM_UP
+        if is_usual:
+            own["amount"] += amount - weeks * own["amount"]
+            own["base"] += base - weeks * own["base"]
+        if own["evidence"] > _SUSPECT and own["seen"] > MATURE:
+            continue
+        if row and own["seen"] > MATURE and latest["expected"]:
+            rate = min(hours, 1 / 12, latest["expected"] / (memory * own["dispersion"]))
+            change = min(amount / latest["expected"], 1 + 0.2 / rate) - 1
+            own["level"] = max(own["level"] * (1 + rate * change) + 0.02 * rate * (1 - own["level"]), 0.01)
+        if is_usual:
+            _learn_slot(profiles[row, first % 24], 1 - near, hours / 7, amount, base)
+            _learn_slot(profiles[row, second % 24], near, hours / 7, amount, base)
+
+
+def accept_new_normal(state: State) -> None:
+    """Moves each slice's daily profile to where the slice has been while its baseline was held."""
+    slices, _, profiles = state
+    unit = slices["dispersion"][1:]
+    factor = slices["level"][1:] * (slices["held_amount"][1:] + unit) / (slices["held_forecast"][1:] + unit)
+    slices["amount"][1:] *= factor
+    profiles["amount"][1:, :24] *= factor[:, None]
+    slices["level"] = 1
+    new = slices["seen"] < MATURE
+    slices["amount"][new], slices["base"][new] = slices["held_amount"][new], slices["held_base"][new]
+    profiles[new, :24] = 0

@@ -1,0 +1,73 @@
+"""What is kept of each slice, and what the kernels are given."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.points import Flags, Floats, Ints
+
+RISE, FALL, LATEST = range(3)  # a slice's segments; the last is the latest bucket alone
+STAGED = 24 + 168
+SLOTS = STAGED + 2  # the hours of the day, those of the week, and the two that are being learnt
+MATURE = 10  # buckets with events, before which a value is a newcomer
+WARM_UP = 24  # buckets
+TINY = 1e-100
+
+
+def _floats(names: str) -> list[tuple[str, type]]:
+    return [(name, np.float64) for name in names.split()]
+
+
+HOUR_SLOT = np.dtype([("amount", np.float32), ("base", np.float32)])
+SLICE = np.dtype(
+    [
+        ("parents", np.int64, (2,)),  # the rows of a pair's values; a single value's own, twice
+        ("dimension", np.int64),  # a pair's first
+        ("buckets", np.int64),  # learnt
+        ("seen", np.int64),  # of those, with events
+        ("last", np.int64),  # the time of its last event
+        ("hour", np.int64),  # the total's: the first of the two staged hours of the week
+        ("fractional", np.int64),  # the total's: whether its amounts have been other than counts
+        *_floats("size size_rate"),  # its part of all events, and how fast that is forgotten
+        *_floats("amount base level"),  # amount over base is its mean rate
+        *_floats("squares variance"),  # their ratio is its dispersion
+        *_floats("residual smooth drift drift_base"),  # the misfit over several buckets, beyond chance
+        *_floats("held_amount held_base held_forecast"),  # during an incident, for its new normal
+        *_floats("forecast weekly dispersion evidence"),  # of the latest bucket
+    ]
+)
+SEGMENT = np.dtype(
+    [
+        ("started", np.int64),
+        ("buckets", np.int64),
+        *_floats("cusum observed clipped weight"),  # clipped: the part of `observed` that is no evidence
+        *_floats("expected edge"),  # given the whole; the edge is where the tolerance ends
+        *_floats("whole usual"),  # the whole's amount, and what it was expected to be
+    ]
+)
+
+
+class Rules(NamedTuple):
+    every: int
+    is_total: bool  # slices are parts of a total, or else each has a rate per weight
+    is_linear: bool  # amounts add up, unlike percentiles; whole ones vary at least as counts do
+    counts: bool  # whole amounts are numbers of single events
+    threshold: float  # of the evidence, were there one slice
+
+
+class Batch(NamedTuple):
+    """Buckets of one series."""
+
+    time: Ints
+    local: Ints
+    amounts: Floats  # buckets x slices, like the next two
+    weights: Floats
+    expected: Floats  # filled in: a slice's amount, had it moved with the rest
+    total: Floats  # what the detector expected of the whole
+    unusual: Flags  # the whole is not calm
+    special: Flags  # on a holiday or an event
+    slack: Floats  # a factor on the tolerance, on those days and just after
+
+
+State = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # slices, segments, profiles
