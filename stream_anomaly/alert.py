@@ -52,6 +52,7 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
     url: str | None = None  # the incident's page in the console
     acknowledged: bool | None = None  # only in a notice: whether an open incident now needs no more paging
     withheld_by: str | None = None  # the silence or expectation that keeps it from the sinks
+    annotations: dict[str, str] | None = None  # the monitor's own, such as a runbook and an owner
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)

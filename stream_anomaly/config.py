@@ -63,6 +63,7 @@ class MonitorConfig(Settings):
     )
     alert: AlertRules = Field(default_factory=AlertRules)
     silences: tuple[Silence, ...] = ()
+    annotations: dict[str, str] = Field(default_factory=dict)
     expire: Duration | None = Field(None, gt=0)
     memory: ByteSize = Field(ByteSize(8 << 30), gt=0)
     _shard_filter: str | None = None

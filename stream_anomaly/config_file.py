@@ -17,14 +17,22 @@ class _Loader(yaml.SafeLoader):
         node = super().compose_mapping_node(anchor)
         names = [key.value for key, _ in node.value]
         for position, (key, value) in enumerate(node.value):
-            labels = value.value if key.value == "labels" and isinstance(value, yaml.MappingNode) else ()
-            for text in [text for _, text in labels] + [value] * value.tag.endswith(":timestamp"):
-                text.tag = "tag:yaml.org,2002:str"
+            if key.value in ("labels", "annotations") and isinstance(value, yaml.MappingNode):
+                for _, given in value.value:
+                    _keep_as_text(given)
+            elif value.tag.endswith(":timestamp"):
+                _keep_as_text(value)
             if key.value in names[:position]:
                 raise yaml.MarkedYAMLError(
                     problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
                 )
         return node
+
+
+def _keep_as_text(node: yaml.Node) -> None:
+    for own in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+        if isinstance(own, yaml.ScalarNode):
+            own.tag = "tag:yaml.org,2002:str"
 
 
 def read_config(path: Path) -> dict[str, Any]:

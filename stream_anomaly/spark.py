@@ -16,7 +16,8 @@ _ALERT = """id string, incident string, status string, kind string, severity str
 started string, monitor string, labels map<string, string>, metric string, detector string, value double,
 expected double, lower double, upper double, score double, direction string, message string, reason string,
 contributions map<string, double>, row string, ended string,
-causes array<struct<labels: map<string, string>, share: double, value: double, expected: double>>"""
+causes array<struct<labels: map<string, string>, share: double, value: double, expected: double>>,
+annotations map<string, string>"""
 _REPORT = "skipped struct<counts: map<string, long>>"
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -43,6 +44,16 @@ def until(condition, seconds=60):
 def free_address():
     with socket.create_server(("127.0.0.1", 0)) as held:
         return f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def certificate(folder):
+    """For 127.0.0.1, and its own authority. Returns its file, its key's, and a server's context."""
+    ca, key = folder / "ca.pem", folder / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", ca, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(ca, key)
+    return ca, key, context
 
 
 def alert(incident="a", status="firing", **changes):
@@ -98,7 +109,7 @@ class Receiver(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        answer = self.server.answer(json.loads(body))
+        answer = self.server.answer(json.loads(body) if "json" in self.headers["content-type"] else body)
         status, headers = answer if isinstance(answer, tuple) else (answer, {})
         self.server.requests.append(Request(self.path, dict(self.headers), body, status, time.time()))
         self.send_response(status)

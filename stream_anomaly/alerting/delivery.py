@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.alerting import routing
 from stream_anomaly.alerting.sink_health import SinkHealth
 from stream_anomaly.alerting.worker import Link, RepeatingWorker, Worker
 from stream_anomaly.config import Config
@@ -23,6 +24,7 @@ class Delivery:
     def __init__(self, config: Config, sinks: Sequence[Sink], folder: StateFolder) -> None:
         self._folder, self.database, self._sinks = folder, folder.outbox, sinks
         self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
+        self._unrouted: set[str] = set()  # monitors, of which the log tells once
         self._health: SinkHealth | None = None
         self.workers = [
             (RepeatingWorker if isinstance(sink, RepeatingSink) else Worker)(
@@ -91,10 +93,12 @@ class Delivery:
         if alert.acknowledged is not None:  # only for the sinks that know the incident
             told = [sink.name for sink in self._sinks if sink.acknowledgements]
             return outbox.Routed(alert, lasting=True, updating=told)
-        sinks = [sink for sink in self._sinks if sink.takes(alert) and not alert.withheld_by]
-        return outbox.Routed(
-            alert,
-            {sink.name: "held" if sink.summarize_after else "due" for sink in sinks},
-            lasting=not outbox.is_one_off(alert, self._one_offs),
-            updating=[sink.name for sink in sinks if sink.escalates],
-        )
+        lasting = not outbox.is_one_off(alert, self._one_offs)
+        if alert.withheld_by:
+            return outbox.Routed(alert, lasting=lasting)
+        if not (sinks := routing.sinks_for(alert, self._sinks)) and alert.monitor not in self._unrouted:
+            self._unrouted.add(alert.monitor)
+            log.warning("no sink takes an alert of %s; one with `fallback: true` would", alert.monitor)
+        places = {sink.name: "held" if sink.summarize_after else "due" for sink in sinks}
+        # An escalation may have other causes, and must still reach the sinks that have the warning.
+        return outbox.Routed(alert, places, lasting, [sink.name for sink in self._sinks if sink.escalates])

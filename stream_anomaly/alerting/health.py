@@ -33,6 +33,7 @@ class _Trouble(NamedTuple):
     labels: dict[str, str]
     message: str
     since: int
+    annotations: dict[str, str] | None = None
 
 
 class Health:
@@ -85,11 +86,12 @@ class Health:
             subject = _subject(own.need)
             if own.is_gone and (subject in firing or own.run_until - own.run_from >= self._wait(own.need)):
                 troubles.setdefault(subject, self._trouble(own, now))
-        for subject, (severity, labels, message, since) in (self._already_over | troubles).items():
+        for subject, (severity, labels, message, since, annotations) in (
+            self._already_over | troubles
+        ).items():
             if (first := firing.get(subject)) is None:
-                firing[subject] = notices.firing(
-                    MONITOR, "no_data", severity, message, now - since, labels, now
-                )
+                notice = notices.firing(MONITOR, "no_data", severity, message, now - since, labels, now)
+                firing[subject] = msgspec.structs.replace(notice, annotations=annotations)
             elif (first.severity, severity) == ("warning", "critical"):
                 changes = {"id": digest(first.incident, "critical"), "severity": severity, "message": message}
                 firing[subject] = msgspec.structs.replace(first, **changes)
@@ -124,11 +126,14 @@ class Health:
         return [own for own in self._state.presence.values() if own.need != NOT_AHEAD]
 
     def _trouble(self, own: Presence, now: int) -> _Trouble:
-        names = ", ".join(monitor.name for monitor in self._affected(own.need))
+        monitors = self._affected(own.need)
+        names = ", ".join(monitor.name for monitor in monitors)
         is_certain = own.is_certain(now)
         subject = _subject(own.need) if own.need.monitor else names
         message = f"{subject} cannot be judged: {_cause(own, is_certain)}"
-        return _Trouble("critical" if is_certain else "warning", {"monitor": names}, message, own.run_from)
+        annotations = monitors[0].annotations if len(monitors) == 1 else {}
+        severity: Severity = "critical" if is_certain else "warning"
+        return _Trouble(severity, {"monitor": names}, message, own.run_from, annotations or None)
 
     def _name(self, need: Need) -> str:
         return f"{self._folders.get(need.monitor, need.monitor)}/{need.role}/{need.field}"

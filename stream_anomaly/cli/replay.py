@@ -29,6 +29,9 @@ def replay(
     where: options.Where = None,
     derive: options.Derive = None,
     keep: options.Keep = None,
+    annotation: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=TEXT", help="Text for every alert, such as a runbook.")
+    ] = None,
     detector: Annotated[
         str | None,
         typer.Option(
@@ -83,6 +86,7 @@ def replay(
         counter=counter or None,
         where=where,
         keep=keep,
+        annotations=options.assignments("--annotation", annotation),
         detector=({"type": detector} if detector else {}) | options.parameters(parameters),
         direction=direction,
         each=each or None,

@@ -165,6 +165,7 @@ class AlertBuilder:
             labels=at.labels,
             detector=monitor.detector.name,
             withheld_by=self._like(incident, at),
+            annotations=monitor.annotations or None,
             **self._facts(at, words),
         )
         for observer in self._observers:

@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stream_anomaly.alerting import routing
+from stream_anomaly.alerting.samples import samples
 from stream_anomaly.config import Config, ConsoleConfig, SparkConfig
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.plugins import is_plugin, load_plugin
@@ -28,6 +30,7 @@ SINKS = {
     "slack": "sinks.slack.Slack",
     "pagerduty": "sinks.pagerduty.PagerDuty",
     "alertmanager": "sinks.alertmanager.Alertmanager",
+    "apprise": "sinks.apprise.Apprise",
     "kafka": "sinks.kafka.Kafka",
 }
 
@@ -47,7 +50,6 @@ def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink
     """Standard output, if none is named. Nameless sinks are called webhook, webhook-2 and so on."""
     sinks: dict[str, Sink] = {}
     seen: Counter[str] = Counter()
-    monitors = [monitor.name for monitor in config.monitors]
     for number, given in enumerate(config.sinks or ({"type": "stdout"},)):
         kind = str(given.get("type"))
         seen[kind] += "name" not in given
@@ -59,8 +61,8 @@ def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink
             )
             if sinks.setdefault(sink.name, sink) is not sink:
                 raise InputError(f"two sinks are called {sink.name!r}; give each a name of its own")
-            if unknown := [name for name in sink.monitors if name not in monitors]:
-                raise InputError(f"no monitor is called {unknown[0]!r}; {suggest(unknown[0], monitors)}")
+            routing.check_route(sink, config.monitors)
+            sink.check(samples([monitor for monitor in config.monitors if sink.watches(monitor.name)]))
     return list(sinks.values())
 
 

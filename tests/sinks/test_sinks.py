@@ -2,8 +2,6 @@ import base64
 import json
 import logging
 import os
-import ssl
-import subprocess
 import time
 import traceback
 import uuid
@@ -24,7 +22,7 @@ from stream_anomaly_connectors.sinks.slack import Slack
 from stream_anomaly_connectors.sinks.stdout import Stdout
 from stream_anomaly_connectors.sinks.webhook import Webhook
 from stream_anomaly_connectors.sources.kafka import Kafka as KafkaSource
-from tests.services import Receiver, Topic, alert, both_clients, free_address
+from tests.services import Receiver, Topic, alert, both_clients, certificate, free_address
 from tests.sources.test_kafka import Reading
 
 SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -99,11 +97,7 @@ def test_a_secret_may_lack_its_prefix_or_padding_and_have_line_breaks(secret):
 
 
 def test_a_sinks_own_authority_leaves_the_other_sinks_alone(tmp_path):
-    ca, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-out", ca, "-keyout", key], check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(ca, key)
+    ca, key, context = certificate(tmp_path)
     with Receiver(tls=context) as receiver:
         send(Webhook, alert(), url=receiver.url, ca=ca)
         with pytest.raises(Undelivered, match=r"not trusted.*`ca`"):

@@ -14,7 +14,7 @@ import yaml
 from stream_anomaly.alert import FIGURES, Alert
 from stream_anomaly.durations import SECOND, parse_duration
 from stream_anomaly_connectors.sinks.http import HttpSink
-from stream_anomaly_connectors.sinks.sink import EXPIRY, Incident, RepeatingSink
+from stream_anomaly_connectors.sinks.sink import EXPIRY, Incident, RepeatingSink, is_link
 
 _DEFAULT_TIMERS = {"group_wait": "30s", "group_interval": "5m"}
 _LONGEST_HOLD = 900  # seconds; a route for daily digests must not delay all resolutions
@@ -62,18 +62,21 @@ def _alerts_of(incident: Incident, now: float) -> Iterator[dict[str, Any]]:
     end = datetime.fromtimestamp(incident.end if is_over else now + EXPIRY, UTC)
     for alert in [alert for alert in incident.alerts if alert.status == "firing"] or [last]:
         shown = last if is_over and incident.end <= now else alert
-        facts = {name: str(fact) for name in _ANNOTATED if (fact := getattr(shown, name)) is not None}
         yield {
             "labels": _labels(alert),
-            "annotations": {
-                "summary": shown.message,
-                **facts,
-                **({"resolution": last.message} if is_over else {}),
-            },
+            "annotations": _annotations(shown) | ({"resolution": last.message} if is_over else {}),
             # Event time may be ahead of the clock, and Alertmanager refuses a start after the end.
             "startsAt": min(datetime.fromisoformat(alert.started), datetime.fromtimestamp(now, UTC), end),
             "endsAt": end,
         } | ({"generatorURL": alert.url} if alert.url else {})
+
+
+def _annotations(alert: Alert) -> dict[str, str]:
+    """`summary` and `runbook_url` are the names that notification templates and Grafana look for."""
+    own = _named(alert.annotations or {}, {})
+    facts = {name: str(fact) for name in _ANNOTATED if (fact := getattr(alert, name)) is not None}
+    runbook = {"runbook_url": own["runbook"]} if is_link(own.get("runbook", "")) else {}
+    return {"message" if "summary" in own else "summary": alert.message} | facts | runbook | own
 
 
 def _labels(alert: Alert) -> dict[str, str]:
@@ -84,9 +87,14 @@ def _labels(alert: Alert) -> dict[str, str]:
         "metric": alert.metric,
         "severity": alert.severity,
     }
-    for key, text in alert.labels.items():
+    return _named(alert.labels, labels)
+
+
+def _named(given: dict[str, str], named: dict[str, str]) -> dict[str, str]:
+    """Adds texts under names that Alertmanager takes, and that are still free."""
+    for key, text in given.items():
         name = re.sub(r"[^a-zA-Z0-9_]", "_", key)
-        while name in labels or not name[:1].isalpha():
+        while name in named or not name[:1].isalpha():
             name = f"key_{name}"
-        labels[name] = text
-    return labels
+        named[name] = text
+    return named

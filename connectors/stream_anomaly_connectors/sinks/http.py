@@ -4,7 +4,7 @@ import logging
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -36,13 +36,9 @@ class HttpSink(Sink):
     ) -> None:
         """Neither httpx's messages nor the reply's body are passed on: both may quote a secret."""
         reply = self.request("POST", url or self.url.get_secret_value(), content=body, headers=headers)
-        if reply.is_success:
-            return
-        status = f"HTTP {reply.status_code} {httpx.codes.get_reason_phrase(reply.status_code)}".strip()
-        if reply.status_code in self.final_statuses:
-            raise Refused(status)
-        kind = Deferred if reply.is_client_error and reply.status_code not in _BUSY else Undelivered
-        raise kind(status, _seconds_in(reply.headers.get("retry-after", "")))
+        if not reply.is_success:
+            wait = _seconds_in(reply.headers.get("retry-after", ""))
+            raise failure_of(reply.status_code, self.final_statuses, wait)
 
     def request(self, method: str, url: httpx.URL | str, **content: Any) -> httpx.Response:
         try:
@@ -97,6 +93,15 @@ class HttpSink(Sink):
             if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and text.isascii() and text.isprintable()):
                 raise ValueError(f"{name!r} needs a name without spaces and a value of one line of ASCII")
         return headers
+
+
+def failure_of(status: int, final: Collection[int], wait: float = 0) -> Undelivered:
+    words = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+    if status in final:
+        return Refused(words)
+    return (Deferred if httpx.codes.is_client_error(status) and status not in _BUSY else Undelivered)(
+        words, wait
+    )
 
 
 def _cause(error: httpx.HTTPError) -> str:

@@ -8,7 +8,7 @@ from pydantic import Field, SecretStr
 
 from stream_anomaly.alert import Alert
 from stream_anomaly_connectors.sinks.http import HttpSink
-from stream_anomaly_connectors.sinks.sink import shortened
+from stream_anomaly_connectors.sinks.sink import is_link, notes_of, shortened
 
 _MOST_DETAILS = 400_000  # bytes; an event may have 512 KB
 
@@ -37,6 +37,6 @@ class PagerDuty(HttpSink):
                     "class": alert.kind,
                     "custom_details": alert if len(alert.to_json()) < _MOST_DETAILS else {"id": alert.id},
                 }
-                if alert.url:
-                    event["links"] = [{"href": alert.url, "text": "The incident in the console"}]
+                if links := [{"href": note, "text": name} for name, note in notes_of(alert) if is_link(note)]:
+                    event["links"] = links
             self.post(msgspec.json.encode(event))

@@ -1,9 +1,11 @@
 """What every sink has in common: which alerts it takes, and how it reports a failure."""
 
+import re
 import time
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from fnmatch import fnmatchcase
+from typing import Annotated, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -40,15 +42,35 @@ class Sink(Settings):
 
     name: str = Field(min_length=1)
     monitors: Names = ()  # all, if none is named
+    labels: dict[str, Annotated[Names, Field(min_length=1)]] = Field(default_factory=dict)
     severity: Severity = "warning"  # the least
+    fallback: bool = False  # takes only what no sink with a route has taken
     summarize_after: int = Field(0, ge=0)  # incidents of one monitor in a minute; 0 for never
     acknowledgements: bool = False  # it is told when an open incident ceases to need paging, and the reverse
+
+    @property
+    def has_route(self) -> bool:
+        """A sink that takes everything, such as a log file, says nothing of who is to act on an alert."""
+        return not self.fallback and bool(self.monitors or self.labels or self.severity == "critical")
 
     def takes(self, alert: Alert) -> bool:
         severe_enough = self.severity in ("warning", alert.severity)
         if alert.monitor in ABOUT_THE_SERVICE:
             return severe_enough and not (alert.monitor == SINK and alert.labels.get("sink") == self.name)
-        return severe_enough and (not self.monitors or alert.monitor in self.monitors)
+        places = [alert.labels, *(alert.labels | cause["labels"] for cause in alert.causes or ())]
+        return severe_enough and self.watches(alert.monitor) and any(map(self._matches, places))
+
+    def watches(self, monitor: str) -> bool:
+        return not self.monitors or monitor in self.monitors
+
+    def _matches(self, labels: dict[str, str]) -> bool:
+        return all(
+            name in labels and any(_fits(labels[name], pattern) for pattern in patterns)
+            for name, patterns in self.labels.items()
+        )
+
+    def check(self, samples: Sequence[Alert]) -> None:
+        """Raises an InputError at the start if it could not send alerts like these."""
 
     @abstractmethod
     def send(self, alerts: Sequence[Alert]) -> None:
@@ -85,8 +107,23 @@ class RepeatingSink(Sink):
         self.publish([Incident(own, now + hold * (own[0].status == "firing")) for own in incidents.values()])
 
 
+def _fits(text: str, pattern: str) -> bool:
+    """Only `*` is special, since labels such as paths have `?` and `[` of their own."""
+    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))
+
+
 def as_lines(alerts: Sequence[Alert]) -> bytes:
     return b"".join(alert.to_json() + b"\n" for alert in alerts)
+
+
+def notes_of(alert: Alert) -> list[tuple[str, str]]:
+    """What a person reads after the message, by name."""
+    page = [("The incident in the console", alert.url)] if alert.url else []
+    return [*page, *(alert.annotations or {}).items()]
+
+
+def is_link(text: str) -> bool:
+    return bool(re.fullmatch(r"https?://[^\s<>]+", text))
 
 
 def shortened(text: str, most: int) -> str:

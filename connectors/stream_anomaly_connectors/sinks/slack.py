@@ -23,6 +23,8 @@ class Slack(HttpSink):
             mark = _MARKS[alert.severity if alert.status == "firing" else alert.status]
             row = "".join(f"\n{name}: {value}" for name, value in (alert.row or {}).items())
             text = shortened(f"{mark} at {alert.ended or alert.time}: {alert.message}{row}", 3000)
+            notes = "".join(f"\n{name}: {note}" for name, note in (alert.annotations or {}).items())
+            text += shortened(notes, 900)
             # Escaped and without markup, text from the data can't mention anyone or disguise a link.
             text = html.escape(text, quote=False) + (f"\n{alert.url}" if alert.url else "")
             message = {"text": text, "mrkdwn": False, "unfurl_links": False}

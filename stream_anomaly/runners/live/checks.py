@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from stream_anomaly.alerting import notices
+from stream_anomaly.alerting import notices, routing
 from stream_anomaly.alerting.health import Health, HealthState
 from stream_anomaly.alerting.worker import attempt
 from stream_anomaly.config import Config
@@ -43,9 +43,7 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     wiring.metrics_address(config), wiring.console_settings(config)
     Intake(config, lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
-    for monitor in config.monitors:
-        if all(sink.monitors and monitor.name not in sink.monitors for sink in sinks):
-            yield Finding("warning", f"no sink takes the alerts of {monitor.name}")
+    yield from (Finding("warning", words) for words in routing.gaps(config.monitors, sinks))
     cursor, health_state = yield from _state(config, wiring.state_folder(config))
     for sink in sinks:
         yield (
