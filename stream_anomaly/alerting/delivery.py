@@ -22,16 +22,22 @@ _STOP_TIMEOUT = 3  # seconds for the sinks when stopping; what is left goes afte
 
 class Delivery:
     def __init__(self, config: Config, sinks: Sequence[Sink], folder: StateFolder) -> None:
-        self._folder, self.database, self._sinks = folder, folder.outbox, sinks
-        self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
-        self._unrouted: set[str] = set()  # monitors, of which the log tells once
+        self._folder, self.database = folder, folder.outbox
         self._health: SinkHealth | None = None
-        self.workers = [
-            (RepeatingWorker if isinstance(sink, RepeatingSink) else Worker)(
-                sink, self.database, self._one_offs
-            )
-            for sink in sinks
-        ]
+        self._link: Link | None = None
+        self._configure(config, sinks)
+
+    def reconfigure(self, config: Config, sinks: Sequence[Sink]) -> None:
+        """While running. As at a start, each sink tries its refused alerts again."""
+        earlier = {worker.sink.name: worker for worker in self.workers}
+        for worker in self.workers:
+            worker.retired = True
+        self._wake()
+        self._configure(config, sinks)
+        for worker in self.workers:
+            if predecessor := earlier.get(worker.sink.name):
+                worker.succeed(predecessor)
+        self._start_live()
 
     def post(self, alerts: Sequence[Alert], entry: bytes = b"") -> None:
         """Commits the alerts to the outbox, with the journal entry that led to them."""
@@ -42,13 +48,8 @@ class Delivery:
     @contextmanager
     def running(self, stopping: threading.Event, link: Link | None = None) -> Iterator[None]:
         """Delivers for a live run, which is to call `check` every few seconds."""
-        for name, backlog in outbox.backlogs(self.database).items():
-            if backlog.waiting and name not in [sink.name for sink in self._sinks]:
-                log.warning("%d alerts wait for the sink %s, which the config lacks", backlog.waiting, name)
-        self._health = SinkHealth(self.workers, outbox.open_alerts(self.database, SINK), self._post_notice)
-        for worker in self.workers:
-            worker.link = link
-        self.start()
+        self._link = link
+        self._start_live()
         try:
             yield
         finally:
@@ -77,6 +78,26 @@ class Delivery:
             if worker.is_alive():
                 worker.join(max(deadline - time.monotonic(), 0))
         return not any(worker.is_alive() for worker in self.workers)
+
+    def _configure(self, config: Config, sinks: Sequence[Sink]) -> None:
+        self._sinks = sinks
+        self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
+        self._unrouted: set[str] = set()  # monitors, of which the log tells once
+        self.workers = [
+            (RepeatingWorker if isinstance(sink, RepeatingSink) else Worker)(
+                sink, self.database, self._one_offs
+            )
+            for sink in sinks
+        ]
+
+    def _start_live(self) -> None:
+        for name, backlog in outbox.backlogs(self.database).items():
+            if backlog.waiting and name not in [sink.name for sink in self._sinks]:
+                log.warning("%d alerts wait for the sink %s, which the config lacks", backlog.waiting, name)
+        self._health = SinkHealth(self.workers, outbox.open_alerts(self.database, SINK), self._post_notice)
+        for worker in self.workers:
+            worker.link = self._link
+        self.start()
 
     def _post_notice(self, alert: Alert) -> None:
         """Takes no step of the journal, which another thread may be writing."""

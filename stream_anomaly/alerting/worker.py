@@ -54,6 +54,8 @@ class Worker(threading.Thread):
         self._grouping = Grouping(database, sink.name, sink.summarize_after)
         self.wake, self.finishing = threading.Event(), threading.Event()
         self.link: Link | None = None
+        self.retired = False  # it ends after the send that is under way
+        self._predecessor: Worker | None = None
         self.delivered = self.failures = 0
         self.crash: Exception | None = None
         # Since the start, or the first try that has not been made good. A send that hangs counts too.
@@ -63,6 +65,10 @@ class Worker(threading.Thread):
         self._deferred: dict[str, None] = {}  # incidents, in the order of their next tries
         self._singly = 0  # alerts of a rejected batch that are still to be tried one by one
 
+    def succeed(self, retired: "Worker") -> None:
+        """After a reload. This one sends nothing until that one has ended, so alerts keep their order."""
+        self._predecessor, self.delivered, self.failures = retired, retired.delivered, retired.failures
+
     def start(self) -> None:
         self.unconfirmed_since = time.monotonic()  # not sooner: loading a large state can take minutes
         super().start()
@@ -70,8 +76,12 @@ class Worker(threading.Thread):
     def run(self) -> None:
         try:
             with closing(self.sink):
+                if self._predecessor:
+                    self._predecessor.join()
+                    self.succeed(self._predecessor)
+                    self._predecessor = None
                 self._queue.retry_all(self._one_offs)
-                while self._round():
+                while not self.retired and self._round():
                     pass
         except Exception as error:
             self.crash = error

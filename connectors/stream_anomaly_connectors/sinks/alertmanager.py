@@ -1,5 +1,6 @@
 """Posts to Prometheus Alertmanager's API v2."""
 
+import logging
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,9 @@ from stream_anomaly.durations import SECOND, parse_duration
 from stream_anomaly_connectors.sinks.http import HttpSink
 from stream_anomaly_connectors.sinks.sink import EXPIRY, Incident, RepeatingSink, is_link
 
+log = logging.getLogger(__name__)
+
+_AUTHOR = "stream-anomaly"  # of the silences that are ours to end
 _DEFAULT_TIMERS = {"group_wait": "30s", "group_interval": "5m"}
 _LONGEST_HOLD = 900  # seconds; a route for daily digests must not delay all resolutions
 _ANNOTATED = (*FIGURES, "direction", "reason", "row", "url")
@@ -24,6 +28,8 @@ _ANNOTATED = (*FIGURES, "direction", "reason", "row", "url")
 class Alertmanager(HttpSink, RepeatingSink):
     batch = 200
     escalates = True
+
+    acknowledgements: bool = True
 
     def hold(self) -> float:
         """A group notifies of what is firing after its `group_wait`, and then at each `group_interval`."""
@@ -36,8 +42,40 @@ class Alertmanager(HttpSink, RepeatingSink):
 
     def publish(self, incidents: Sequence[Incident]) -> None:
         now = time.time()
+        for incident in incidents:  # first, or the end of an incident would be silenced too
+            if any(alert.acknowledged for alert in incident.alerts):
+                self._set_silence(incident.alerts[-1], now)
         alerts = [posted for incident in incidents for posted in _alerts_of(incident, now)]
         self.post(msgspec.json.encode(alerts), url=self._endpoint("alerts"))
+
+    def _set_silence(self, last: Alert, now: float) -> None:
+        """Only a silence stops its reminders. One that is not renewed runs out, and no alert waits for it."""
+        silences, matchers = (
+            self._endpoint("silences"),
+            {"incident": last.incident, "severity": last.severity},
+        )
+        try:
+            found = self.request("GET", silences, params={"filter": f'incident="{last.incident}"'})
+            ours = [
+                own
+                for own in found.raise_for_status().json()
+                if own["createdBy"] == _AUTHOR and own["status"]["state"] != "expired"
+            ]
+            if last.acknowledged:
+                silence = {
+                    "matchers": [
+                        {"name": name, "value": own, "isRegex": False} for name, own in matchers.items()
+                    ],
+                    "startsAt": datetime.fromtimestamp(now, UTC),
+                    "endsAt": datetime.fromtimestamp(now + EXPIRY, UTC),
+                    "createdBy": _AUTHOR,
+                    "comment": last.message,
+                } | {name: own[name] for own in ours[:1] for name in ("id", "startsAt")}
+                self.request("POST", silences, content=msgspec.json.encode(silence)).raise_for_status()
+            for own in () if last.acknowledged else ours:
+                self.request("DELETE", self._endpoint(f"silence/{own['id']}")).raise_for_status()
+        except (httpx.HTTPStatusError, ValueError, LookupError, TypeError):
+            log.warning("sink %s: cannot set the silence for the incident %s", self.name, last.incident)
 
     def _endpoint(self, name: str) -> httpx.URL:
         url = httpx.URL(self.url.get_secret_value())
@@ -60,7 +98,8 @@ def _alerts_of(incident: Incident, now: float) -> Iterator[dict[str, Any]]:
     last = incident.alerts[-1]
     is_over = last.status == "resolved"
     end = datetime.fromtimestamp(incident.end if is_over else now + EXPIRY, UTC)
-    for alert in [alert for alert in incident.alerts if alert.status == "firing"] or [last]:
+    first_of = {own.severity: own for own in reversed(incident.alerts) if own.status == "firing"}
+    for alert in list(first_of.values())[::-1] or [last]:
         shown = last if is_over and incident.end <= now else alert
         yield {
             "labels": _labels(alert),

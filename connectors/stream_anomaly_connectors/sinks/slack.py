@@ -17,10 +17,12 @@ class Slack(HttpSink):
     final_statuses = (400, 410)
 
     summarize_after: int = Field(5, ge=0)
+    acknowledgements: bool = True
 
     def send(self, alerts: Sequence[Alert]) -> None:
         for alert in alerts:
             mark = _MARKS[alert.severity if alert.status == "firing" else alert.status]
+            mark = "🔕 Acknowledged" if alert.acknowledged else mark
             row = "".join(f"\n{name}: {value}" for name, value in (alert.row or {}).items())
             text = shortened(f"{mark} at {alert.ended or alert.time}: {alert.message}{row}", 3000)
             notes = "".join(f"\n{name}: {note}" for name, note in (alert.annotations or {}).items())
