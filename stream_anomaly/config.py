@@ -20,6 +20,7 @@ from stream_anomaly.zone import check_zone
 AGGREGATES = ("count", "sum", "mean", "min", "max", "median", "gini", "ratio", "distinct")
 _MOST_DIMENSIONS = 8
 _NEVER = 2**62  # nanoseconds; over a century
+_NAMES_SOURCES = re.compile(r"""(_topic|_source|and|or|not|in|like|'[^']*'|[^\w'])+""", re.IGNORECASE)
 _PERCENTILE = re.compile(r"p\d\d?(\.\d+)?")
 
 
@@ -72,9 +73,11 @@ class MonitorConfig(Settings):
     def tally(self) -> str | None:
         """The `where` of a total without keys. Other rows add nothing, but show that the total is 0.
 
-        So a first-ever burst of errors has a history to stand out from.
+        So a first-ever burst of errors has a history to stand out from. But one source's rows say nothing of
+        another's total.
         """
         is_one_total = self.aggregate in ("count", "sum") and not self.key
+        is_one_total &= not _NAMES_SOURCES.fullmatch(self.where or "")
         return self.where if is_one_total and not self.alert.no_data else None
 
     @property
@@ -194,7 +197,7 @@ class ConsoleConfig(Settings):
 
 
 class Config(Settings):
-    source: dict[str, Any] | None = None
+    source: dict[str, Any] | list[dict[str, Any]] | None = None
     time: str | None = None
     timezone: str = "UTC"
     time_format: str | None = None
@@ -213,6 +216,15 @@ class Config(Settings):
     calendar: Calendar = Field(default_factory=Calendar)
     sinks: tuple[dict[str, Any], ...] = ()
     spark: SparkConfig = Field(default_factory=SparkConfig)
+
+    @property
+    def sources(self) -> list[dict[str, Any]]:
+        return [self.source] if isinstance(self.source, dict) else self.source or []
+
+    @property
+    def has_several_sources(self) -> bool:
+        topics = [source.get("topic") for source in self.sources]
+        return sum(len(own) if isinstance(own, list) else 1 for own in topics) > 1
 
     @property
     def filters(self) -> tuple[str, ...]:
@@ -283,6 +295,13 @@ class Config(Settings):
             chain.append(named[name])
         return chain[1:]
 
+    @field_validator("source", mode="before")
+    @classmethod
+    def _one_or_a_list(cls, given: Any) -> Any:
+        if given is None or all(isinstance(one, dict) for one in (given if type(given) is list else [given])):
+            return given
+        raise ValueError("write one source, like {type: file, path: rows.csv}, or a list of them")
+
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
@@ -297,7 +316,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.source and self.source.get("type") == "file" and "encoding" in self.source:
+        if any(source.get("type") == "file" and "encoding" in source for source in self.sources):
             raise ValueError("`encoding` goes at the top of the config, not under `source`")
         names = [monitor.name for monitor in self.monitors]
         for monitor in self.monitors:

@@ -19,15 +19,18 @@ from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.engine.coverage import Coverage, of_times
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.feeder import Feeder, FeedState
+from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.eventtime.backfill import OLD, Backfill
 from stream_anomaly.eventtime.guard import FAR, STRAY, GuardState, TimestampGuard
 from stream_anomaly.eventtime.partition import CLOCK_TOLERANCE
 from stream_anomaly.eventtime.reorder import ReorderBuffer
-from stream_anomaly.eventtime.tick import END, Tick, after
-from stream_anomaly.eventtime.watermarks import FIRST_ROW_WITHIN, Watermarks
+from stream_anomaly.eventtime.sources import SourceTime
+from stream_anomaly.eventtime.tick import END, Tick
+from stream_anomaly.eventtime.watermarks import Watermarks
 from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.points import Flags, Saved
 from stream_anomaly.saved import FORMAT, Stored, as_array, decode, encode, into, within
+from stream_anomaly.source_times import SourceTimes
 from stream_anomaly.state.action import Action
 from stream_anomaly.state.migrations import migrate
 from stream_anomaly.zone import as_text
@@ -49,6 +52,7 @@ class PipelineState(msgspec.Struct):
     replayed: int | None = None  # rows up to here were learnt from files
     freed: int = -END  # the watermark when expired series were last forgotten
     source: Watermarks = msgspec.field(default_factory=Watermarks)
+    sources: dict[int, SourceTime] = {}  # where there are several
     guard: GuardState = msgspec.field(default_factory=GuardState)
     feed: FeedState = msgspec.field(default_factory=FeedState)
     backfill: Backfill = msgspec.field(default_factory=Backfill)
@@ -97,24 +101,27 @@ class Pipeline:
         self, rows: pa.RecordBatch | None, tick: Tick | None = None, coverage: Sequence[Coverage] = ()
     ) -> list[Alert]:
         """Without a tick there is no clock, and event time is that of the latest row."""
-        self.add(rows, tick.now if tick else None)
         if tick is None:
+            self.add(rows, None)
             return self._judge(self.waiting.take())
         state, gaps, now, alerts = self.state, self.state.feed.gaps, tick.now, []
-        self._observe_source(tick)
+        self._observe_sources(tick, rows)
+        self.add(rows, now)
         self._observe_health(tick, coverage)
         grace, learning, fastest = self.grace, self._config.grace is None, self._order == "watermark"
         time = state.source.advance(grace, gaps.spacing, not gaps.interrupted, learning, fastest)
         if not gaps.reconnecting:
             until, late = -END if time is None else time - grace, self.engine.skipped.counts.get("late")
+            if tick.sources:  # that of the fastest, since each series waits for its own
+                until = min(self._sources.latest_watermark, self._due(until, now))
             self._feeder.incidents_are_old = self._follows_an_old_replay(now)
             alerts = self._judge(self.waiting.take(self._due(until, now)), until, now)
             if self.engine.skipped.counts.get("late") != late:
                 state.health.last_late_row = now
         reached = max(time or -END, state.replayed or -END)
         judged = reached >= state.backfill.end and not self._follows_an_old_replay(now)
-        alerts = state.backfill.withhold(alerts, judged, self.engine.firing)
-        alerts += self.health.alerts(state.source.partitions, grace, now)
+        alerts = state.backfill.withhold(self._sources.withhold(alerts, reached), judged, self.engine.firing)
+        alerts += self.health.alerts(self._sources.partitions() or state.source.partitions, grace, now)
         in_backlog = state.source.has_lag and not tick.away
         return self.actions.apply(alerts, self.firing, now, min(reached, now) if in_backlog else now)
 
@@ -193,6 +200,7 @@ class Pipeline:
         self.guard.held = unpack(saved["held"].tobytes())
         self.waiting.add(unpack(saved["waiting"].tobytes()))
         alerts = self.engine.restore(within("engine", saved))
+        self._sources.tell_engine(may_be_more=self._config.has_several_sources)
         self.engine.set_blind_spans(self.health.blind_spans(self._now))
         self.actions.end_obsolete(self.engine.firing() + self.health.firing(), self._now)
         self._expect()
@@ -224,6 +232,7 @@ class Pipeline:
             Health(self._config, state.health),
             Feeder(self.engine, state.feed, self._adapt),
         )
+        self._sources = SourceTimes(state.sources, self.engine, self.health, self._config.grace)
 
     def _without(self, rows: pa.RecordBatch, unused: Flags, cause: str) -> pa.RecordBatch:
         if not unused.any():
@@ -231,30 +240,25 @@ class Pipeline:
         self.count_skipped(rows.filter(to_arrow(unused)), cause)
         return rows.filter(to_arrow(~unused))
 
-    def _observe_source(self, tick: Tick) -> None:
-        state, source, gaps, grace = self.state, self.state.source, self.state.feed.gaps, self.grace
-        if state.replayed is not None:
-            tick = msgspec.structs.replace(tick, samples=after(state.replayed, tick.samples))
-        gaps.observe(tick, source.passed(tick), source.checked, source.delay, grace)
-        source.observe(tick, grace, self.watermark, recovering=bool(gaps.away_since or gaps.reconnecting))
-        if gaps.interrupted:
-            if news := after(self.latest or -END, tick.samples):
-                gaps.resume_at(min(min(sample.spread + sample.latest) for sample in news))
-            elif source.silence > max(FIRST_ROW_WITHIN, MINUTE + grace):
-                gaps.resume_at(tick.now)
-                source.start_at(tick.now)
-        if not (backfill := state.backfill).over:
-            backfill.end, last = min(backfill.end, tick.now - OLD), source.frontier or state.replayed
-            if not backfill.read and not source.has_lag:
-                gaps.interrupted |= last is not None and last < backfill.end
-                backfill.read, backfill.end = True, min(backfill.end, last or -END)
+    def _observe_sources(self, tick: Tick, rows: pa.RecordBatch | None) -> None:
+        state = self.state
+        if tick.sources and not state.sources and (earlier := self.waiting.take()):
+            known = SOURCE_COLUMN in earlier.schema.names  # not for rows from when there was one source
+            unknown = pa.nulls(len(earlier), pa.int32())
+            self.waiting.add(earlier if known else earlier.append_column(SOURCE_COLUMN, unknown))
+        whole = SourceTime(state.source, state.feed.gaps, state.backfill, self.latest, self.watermark)
+        self._sources.step(tick.sources, rows, whole, state.replayed)
+        whole.observe(tick, self.grace, state.replayed)
 
     def _observe_health(self, tick: Tick, coverage: Sequence[Coverage]) -> None:
+        source = next((own.name for own in tick.sources if own.has_messages), None)
+        coverage = self.health.of_source(coverage, source, [own.name for own in tick.sources])
         if self.health.observe([*coverage, *of_times(tick)], tick.now, not self.state.backfill.over):
             due = self.waiting.take(tick.now + CLOCK_TOLERANCE)
             self.count_skipped(self.waiting.take(), AHEAD)  # they would double the rows that are to come
             self.waiting.add(due)
         self.engine.set_blind_spans(self.health.blind_spans(tick.now))
+        self._sources.tell_engine()
 
     def _due(self, watermark: int, now: int) -> int:
         """The time up to which waiting rows are judged. In a backlog, an unread row may be earlier."""

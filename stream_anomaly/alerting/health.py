@@ -1,7 +1,7 @@
 """Raises an alert while a monitor can't judge, or while rows come at the wrong time."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -10,7 +10,7 @@ from stream_anomaly.alerting import notices
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.durations import DAY, MINUTE, SECOND, format_duration
 from stream_anomaly.engine.alert_builder import digest
-from stream_anomaly.engine.coverage import NOT_AHEAD, Coverage, Need
+from stream_anomaly.engine.coverage import NOT_AHEAD, READABLE, Coverage, Need, of_source
 from stream_anomaly.engine.presence import Presence
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.eventtime.gaps import Span
@@ -26,6 +26,7 @@ class HealthState(msgspec.Struct):
     presence: dict[str, Presence] = {}
     firing: dict[str, Alert] = {}  # by subject
     last_late_row: int = 0  # the clock when one was skipped
+    met: dict[str, set[Need] | None] = {}  # by source, where there are several
 
 
 class _Trouble(NamedTuple):
@@ -45,6 +46,20 @@ class Health:
         self._already_over: dict[str, _Trouble] = {}  # a backlog showed both the start and the end
         # A monitor that was changed or removed has another name here.
         state.presence = {name: own for name, own in state.presence.items() if name == self._name(own.need)}
+
+    def of_source(self, batch: Iterable[Coverage], source: str | None, names: list[str]) -> list[Coverage]:
+        """The part of a batch's coverage that its source answers for. `names` are all, if several."""
+        state = self._state
+        if list(state.met) != names:
+            state.met = {name: state.met.get(name) for name in names}
+            gone = {own.need for own in self._fields() if own.need.role == "message"}
+            gone -= {READABLE._replace(field=name) for name in names or [""]}
+            state.presence = {name: own for name, own in state.presence.items() if own.need not in gone}
+        return list(of_source(batch, source, state.met) if source else batch)
+
+    def unreadable_spans(self, source: str, now: int) -> list[Span]:
+        own = self._state.presence.get(self._name(READABLE._replace(field=source)))
+        return own.blind_spans(now) if own else []
 
     def observe(self, batch: Iterable[Coverage], now: int, is_history: bool = False) -> bool:
         """Returns whether the producers' clock has just been set back from far ahead."""
@@ -74,13 +89,13 @@ class Health:
         """For each monitor. One that has lost a dimension, or one value of several, goes on with the rest."""
         spans: dict[str, list[Span]] = {name: [] for name in self._monitors}
         for own in self._state.presence.values():
-            for monitor in self._affected(own.need):
+            for monitor in () if _is_of_one_source(own.need) else self._affected(own.need):
                 is_partial = own.need.role in ("value", "derive") and own.need.field != monitor.per
                 if own.need.role != "dimension" and not (is_partial and len(monitor.value) > 1):
                     spans[monitor.name] += own.blind_spans(now)
         return spans
 
-    def alerts(self, partitions: Mapping[int, Partition], grace: int, now: int) -> list[Alert]:
+    def alerts(self, partitions: Mapping[Any, Partition], grace: int, now: int) -> list[Alert]:
         troubles, firing, alerts = dict(self._timing(partitions, grace, now)), self._state.firing, []
         for own in sorted(self._fields(), key=lambda own: not own.is_certain(now)):
             subject = _subject(own.need)
@@ -104,7 +119,7 @@ class Health:
         return alerts
 
     def _timing(
-        self, partitions: Mapping[int, Partition], grace: int, now: int
+        self, partitions: Mapping[Any, Partition], grace: int, now: int
     ) -> Iterator[tuple[str, _Trouble]]:
         if self._tells_of_grace and grace > LONG:
             message = f"rows come so late that buckets close after {_in_words(grace)}; set `grace` to choose"
@@ -129,7 +144,7 @@ class Health:
         monitors = self._affected(own.need)
         names = ", ".join(monitor.name for monitor in monitors)
         is_certain = own.is_certain(now)
-        subject = _subject(own.need) if own.need.monitor else names
+        subject = _subject(own.need) if own.need.monitor or own.need.field else names
         message = f"{subject} cannot be judged: {_cause(own, is_certain)}"
         annotations = monitors[0].annotations if len(monitors) == 1 else {}
         severity: Severity = "critical" if is_certain else "warning"
@@ -145,7 +160,13 @@ class Health:
         return min(_BLIND_FOR, *(_BLIND_BUCKETS * (own.every or MINUTE) for own in self._affected(need)))
 
 
+def _is_of_one_source(need: Need) -> bool:
+    return need.role == "message" and bool(need.field)
+
+
 def _subject(need: Need) -> str:
+    if _is_of_one_source(need):
+        return f"the messages of {need.field}"
     if need.role == "dimension":
         return f"the slices of {need.monitor}"
     return need.monitor or "the source's messages"

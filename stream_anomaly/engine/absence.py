@@ -3,11 +3,14 @@
 The clock may notice a silence while it lasts, or the next point may reveal it. The alerts are the same.
 """
 
+import numpy as np
+
 from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.readings import Readings
 from stream_anomaly.engine.suppression import Suppression
 from stream_anomaly.engine.timeline import MISSING, Timeline
+from stream_anomaly.points import Flags
 
 
 class Absence:
@@ -21,8 +24,9 @@ class Absence:
             alerts,
         )
 
-    def check(self, time: int) -> None:
-        for series in self._timeline.overdue(time).tolist():
+    def check(self, time: int, only: Flags | None = None) -> None:
+        overdue = self._timeline.overdue(time)
+        for series in (overdue if only is None else np.intersect1d(overdue, np.flatnonzero(only))).tolist():
             self._check(series, min(time, int(self._timeline.expires(series))))
 
     def end(self, points: Arrivals, i: int, due: int, timeout: int, last: int) -> None:

@@ -12,11 +12,12 @@ from stream_anomaly.engine.aggregates import Aggregate, summed
 from stream_anomaly.engine.arrivals import EMPTY, PARTIAL, WHOLE, Arrivals, bounds_of, grown, joined
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.jit import kernel
-from stream_anomaly.points import Floats, Ints, State, any_finite
+from stream_anomaly.points import Flags, Floats, Ints, State, any_finite
 
 _UNSET = -(2**62)
 _MOST_POINTS = 500_000  # at a time, however many empty buckets a long silence leaves
 _MERGE_AFTER = 100_000  # events
+MOST_HELD = 5_000_000  # events, or their merged sums
 MARKS = np.dtype([("open", np.int64), ("whole", np.int64)])
 _SERIES = np.dtype([("seen", np.bool_), ("last", np.int64)], align=True)
 
@@ -34,10 +35,16 @@ class Buckets:
         self._open = _UNSET  # earlier buckets are closed
         self._whole = _UNSET  # earlier buckets were watched for only a part of their time, if at all
         self._series = np.zeros(0, _SERIES)
+        self._ahead = np.zeros(0, np.int64)  # by series, in place of `_open` for those that have run ahead
 
     @property
     def closed_until(self) -> int:
         return _UNSET if self._open == _UNSET else self.grid.start(self._open)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the open buckets hold so much that they should wait no longer for a source that is away."""
+        return sum(map(len, self._waiting)) > MOST_HELD
 
     def begin(self, time: int) -> None:
         """Tells of the earliest row of each batch, to find where the stream began."""
@@ -52,21 +59,34 @@ class Buckets:
         buckets = self.grid.buckets(events.time)
         weights = any_finite(events.values).astype(np.float64) if events.weights is None else events.weights
         waiting = Arrivals(events.series, buckets, events.row, self.aggregate.prepare(events.values), weights)
-        late = buckets < self._open
+        late = buckets < (self._open_of(events.series) if len(self._ahead) else self._open)
         if self._merges and self._unmerged > _MERGE_AFTER + len(self._waiting[0]):
             self._gather()
         self._waiting.append(waiting.where(~late))
         self._unmerged += len(events)
         return events.take(late)
 
-    def close(self, time: int) -> Iterator[Arrivals]:
-        """The points of the buckets that have ended by this time, earlier ones first."""
+    def close(self, time: int, only: Flags | None = None) -> Iterator[Arrivals]:
+        """The points of the buckets that have ended by this time, earlier ones first.
+
+        With `only`, those series run ahead of the others.
+        """
         end = self.grid.bucket(time)
         if end <= self._open:
             return
-        start, self._open = max(self._open, self._whole), end
+        start, firsts = max(self._open, self._whole), None
+        if only is not None or len(self._ahead):
+            firsts = self._open_of(np.arange(len(self._series)))
+        if only is None or firsts is None:
+            self._open, self._ahead = end, self._ahead if (self._ahead > end).any() else self._ahead[:0]
+        else:
+            only = grown(only, len(firsts))[: len(firsts)] & (firsts < end)
+            if not only.any():
+                return
+            start, self._ahead = max(start, int(firsts[only].min())), np.where(only, end, firsts)
+            firsts[~only] = end
         events = self._gather()
-        ended = events.time < end
+        ended = events.time < end if only is None else (events.time < end) & only[events.series]
         self._waiting = [events.take(~ended)]
         closed = events.take(ended) if self.aggregate.folds else self._reduce(events.take(ended))
         closed.values = self.aggregate.finish(closed.values, closed.weight)
@@ -76,9 +96,9 @@ class Buckets:
         width = max(_MOST_POINTS // max(len(self._series), 1), 1) if self._reach else end - start
         while end - start > width:
             now = closed.time < start + width
-            yield self._points(closed.take(now), start, start + width)
+            yield self._points(closed.take(now), start, start + width, firsts)
             closed, start = closed.take(~now), start + width
-        yield self._points(closed, start, end)
+        yield self._points(closed, start, end, firsts)
 
     def skip(self, time: int) -> Iterator[Arrivals]:
         """Closes buckets up to a time that nobody watched for: open ones are partial, later ones missing."""
@@ -104,6 +124,7 @@ class Buckets:
         return {
             "marks": marks,
             "last": self._series.copy(),
+            **({"ahead": self._ahead.copy()} if len(self._ahead) else {}),
             "series": events.series,
             "bucket": events.time,
             "amounts": events.values,
@@ -112,11 +133,16 @@ class Buckets:
 
     def restore(self, state: State) -> None:
         self._open, self._whole = state["marks"][["open", "whole"]].item()
-        self._series = state["last"].copy()
+        self._series, self._ahead = state["last"].copy(), state.get("ahead", self._ahead).copy()
         row = np.zeros_like(state["series"])
         self._waiting = [
             Arrivals(state["series"], state["bucket"], row, state["amounts"], state.get("weight"))
         ]
+
+    def _open_of(self, series: Ints) -> Ints:
+        """The first open bucket of each."""
+        ahead = np.append(self._ahead, _UNSET)[np.minimum(series, len(self._ahead))]
+        return np.asarray(np.maximum(ahead, self._open))
 
     def _first_whole(self, time: int) -> int:
         return self.grid.bucket(time - 1) + 1
@@ -146,11 +172,14 @@ class Buckets:
         reduced.weights = summed(events.weight, bounds)
         return reduced
 
-    def _points(self, closed: Arrivals, start: int, end: int) -> Arrivals:
+    def _points(self, closed: Arrivals, start: int, end: int, firsts: Ints | None) -> Arrivals:
+        """`firsts` has each series' first bucket that is to close, where they differ."""
         most = len(closed) + (len(self._series) * max(end - start, 0) if self._reach else 0)
         out = np.empty((3, most), np.int64)
         count = _fill(self._series, closed.series, closed.time, start, end, self._reach, out)
         series, buckets, source = out[:, :count]
+        if firsts is not None:
+            series, buckets, source = out[:, :count][:, buckets >= firsts[series]]
         values = np.vstack((closed.values, np.zeros(closed.values.shape[1])))[source]
         kinds = np.where(source < 0, EMPTY, np.where(buckets < self._whole, PARTIAL, WHOLE))
         points = Arrivals(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -25,7 +25,7 @@ _LITERAL = re.compile("'[^']*'")
 class Need(NamedTuple):
     monitor: str  # empty for all of them
     role: Literal["message", "time", "where", "derive", "key", "dimension", "value"]
-    field: str
+    field: str  # for the role `message`, the source's name if there are several
 
 
 READABLE, NOT_AHEAD = Need("", "message", ""), Need("", "time", "")
@@ -47,6 +47,21 @@ def of_messages(count: int, rows: pa.RecordBatch | None, indices: Ints, example:
     met = np.zeros(count, np.bool_)
     met[indices] = True
     return _coverage(READABLE, met, to_numpy(rows["time"]) if rows else indices, example)
+
+
+def of_source(batch: Iterable[Coverage], source: str, met: dict[str, set[Need] | None]) -> Iterator[Coverage]:
+    """One of several sources answers for its own messages, and for a field that it has had or no other has.
+
+    `met` is kept up to date. It has what each source has had, or None for one that has yet to give a row.
+    """
+    for coverage in batch:
+        if coverage.need == READABLE:
+            met[source] = met[source] or (set() if coverage.met else None)
+            yield msgspec.structs.replace(coverage, need=READABLE._replace(field=source))
+            continue
+        met[source] = own = (met[source] or set()) | ({coverage.need} if coverage.met else set())
+        if coverage.need in own or not any(needs is None or coverage.need in needs for needs in met.values()):
+            yield coverage
 
 
 def of_times(tick: Tick) -> Iterator[Coverage]:

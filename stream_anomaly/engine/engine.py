@@ -15,6 +15,7 @@ from stream_anomaly.engine.expectations import Expectations
 from stream_anomaly.engine.monitor import Monitor
 from stream_anomaly.engine.observer import Observer
 from stream_anomaly.engine.reconcile import reconcile
+from stream_anomaly.engine.sources import SourceProgress
 from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Saved
@@ -99,6 +100,14 @@ class Engine:
         """In these spans of time, a monitor's rows were of no use, so their absence is no outage."""
         for name, monitor in self._monitors.items():
             monitor.suppression.blind_spans = spans[name]
+
+    def set_sources(self, progress: Mapping[int, SourceProgress]) -> None:
+        """How far each of several sources has come. No series is judged beyond its own sources."""
+        for monitor in self._monitors.values():
+            monitor.sources.progress = progress
+
+    def fed_only_by(self, source: int) -> set[str]:
+        return {name for name, own in self._monitors.items() if own.sources.numbers() == [source]}
 
     def reconcile(
         self, raised: Callable[[str], list[Alert]], is_resolved: Callable[[str], bool]

@@ -47,11 +47,12 @@ from stream_anomaly.engine.timeline import (
     expiry_of,
 )
 from stream_anomaly.engine.windows import Windows
+from stream_anomaly.eventtime.tick import END
 from stream_anomaly.online import Detector, Snapshot
 from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.request import FILE_COLUMN
 from stream_anomaly.parsing.skipped import Skipped
-from stream_anomaly.points import Ints, Verdicts, any_finite
+from stream_anomaly.points import Flags, Ints, Verdicts, any_finite
 from stream_anomaly.zone import as_text
 
 _BOOKKEEPING_BYTES = 500  # for each series, beside its detector's state
@@ -106,6 +107,7 @@ class Monitor:
         self.suppression = Suppression(
             config, own, self.series, [(inhibitor.config, inhibitor.alerts) for inhibitor in inhibitors]
         )
+        self.sources = self.suppression.sources
         self.inhibition: Inhibition = Inhibition(
             self.buckets.grid if self.buckets else None, inhibitors[0].inhibition if inhibitors else None
         )
@@ -132,10 +134,19 @@ class Monitor:
             self._process([self._points(rows).grouped()], rows)
 
     def advance(self, time: int) -> None:
-        self.inhibition.clock = time
-        self._reach(self.inhibition.horizon(time))
+        waits = not (self.sources.progress and self.buckets and self.buckets.is_full)
+        slowest, *faster = sorted({min(time, own) for own in self.sources.watermarks(waits)})
+        if faster:
+            self._release(self.inhibition.horizon(faster[-1]))
+        if slowest > -END:
+            self.inhibition.clock = slowest
+            self._reach(self.inhibition.horizon(slowest))
+        for own in () if self.slices else faster:  # slices are judged against each other
+            self._run_ahead(self.inhibition.horizon(own), self.sources.have_reached(own))
 
     def skip(self, time: int, close_incidents: bool) -> None:
+        if self.sources.held_at() < time:  # that source may yet give the rows of this time
+            return
         self._stop_waiting(time)
         if self.buckets:
             self._process(self.buckets.skip(time))
@@ -166,7 +177,8 @@ class Monitor:
         row_bytes = self.judge.row_bytes + sum(own.state.itemsize for own in self.adjustments.values())
         row_bytes += self.slices.series_bytes if self.slices else 0
         most_series = self.config.memory // (row_bytes + _BOOKKEEPING_BYTES)
-        return self.suppression.without_keyless(self.series.points(rows, most_series, self._skipped))
+        points = self.suppression.without_keyless(self.series.points(rows, most_series, self._skipped))
+        return self.sources.own(points, rows, self.config.detector.takes_text)
 
     def _release(self, before: int) -> None:
         for rows in self.inhibition.release(before):
@@ -183,6 +195,12 @@ class Monitor:
         if FILE_COLUMN not in self.config.key:  # a file that ends before the others has not stopped
             self._absence.check(time)
         self._close(self.timeline.newly_idle(time))
+
+    def _run_ahead(self, time: int, series: Flags) -> None:
+        if self.buckets:
+            self._process(self.buckets.close(time, series))
+            time = self.buckets.grid.start(self.buckets.grid.bucket(time))
+        self._absence.check(time, series)
 
     def _stop_waiting(self, before: int) -> None:
         """The inhibiting monitor has judged all that it will of the time before this."""
@@ -315,6 +333,7 @@ class Monitor:
         self._close(series)
         self.timeline.series[series] = 0
         self.incidents.forget(series)
+        self.sources.forget(series)
         for own in self.adjustments.values():
             own.state[series[series < len(own.state)]] = 0
         if self.config.counter and not self.buckets:  # with buckets, it may have later readings already

@@ -3,7 +3,7 @@
 import msgspec
 
 from stream_anomaly.durations import MINUTE, SECOND
-from stream_anomaly.engine.coverage import READABLE, Coverage, Need
+from stream_anomaly.engine.coverage import Coverage, Need
 from stream_anomaly.eventtime.gaps import Span
 from stream_anomaly.eventtime.partition import FAR_AHEAD
 from stream_anomaly.eventtime.tick import END
@@ -39,14 +39,14 @@ class Presence(msgspec.Struct):
     @property
     def is_gone(self) -> bool:
         if not self.met:
-            return self.run >= (_FEWEST_ROWS if self.need == READABLE else _NEVER_SEEN_ROWS)
+            return self.run >= (_FEWEST_ROWS if self.need.role == "message" else _NEVER_SEEN_ROWS)
         by_chance = max(_USUAL_RUNS * (self.rows / self.met - 1), _LONGEST_RUNS * self.longest_run)
         return self.run >= max(_FEWEST_ROWS, by_chance)
 
     def is_certain(self, now: int) -> bool:
         """Not where a rare field may just have stopped occurring, or only a trickle of rows is left."""
         if not self.met:
-            return self.need == READABLE
+            return self.need.role == "message"
         is_flowing = self.run * (self.last - self.first) >= _COMPARABLE_RATE * self.rows * (
             now - self.run_from
         )

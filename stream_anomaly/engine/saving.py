@@ -60,6 +60,7 @@ def save(monitor: Monitor, changed_only: bool) -> Saved:
         "timeline": monitor.timeline.series.copy(),
         "incidents": monitor.incidents.series.copy(),
         "counters": monitor.counters.state.copy(),
+        "sources": monitor.sources.bits.copy(),
         **{name: own.state.copy() for name, own in monitor.adjustments.items()},
         **into("inhibition", monitor.inhibition.save()),
         **into("buckets", monitor.buckets.save() if monitor.buckets else {}),
@@ -79,6 +80,8 @@ def restore(monitor: Monitor, state: Stored) -> list[Open]:
     monitor.alerts.restore([own for own in names.open if slices_go_on or not own.of_slice])
     monitor.timeline.series = by_name(state["timeline"], monitor.timeline.series.dtype)
     monitor.incidents.series = by_name(state["incidents"], monitor.incidents.series.dtype)
+    if "sources" in state:
+        monitor.sources.bits = state["sources"].copy()
     if "counters" in state:
         monitor.counters.state = by_name(state["counters"], monitor.counters.state.dtype)
     for name, own in monitor.adjustments.items():

@@ -9,7 +9,8 @@ from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.readings import Moment
 from stream_anomaly.engine.series import Series
-from stream_anomaly.points import Flags
+from stream_anomaly.engine.sources import SeriesSources
+from stream_anomaly.points import Flags, Ints
 from stream_anomaly.silences import SilentTimes
 
 _TOTALS = ("count", "sum", "distinct", "ratio")
@@ -31,6 +32,7 @@ class Suppression:
             (SilentTimes(own, config.timezone), own.labels) for own in config.silences + monitor.silences
         ]
         self.blind_spans: Sequence[tuple[int, int]] = ()
+        self.sources = SeriesSources()
         self._total_of = (monitor.every or 0) if monitor.aggregate in _TOTALS else 0
 
     def silenced(self, points: Arrivals) -> Flags:
@@ -40,9 +42,9 @@ class Suppression:
                 series, bounds = points.runs
                 matching = np.array([self._matches(number, labels) for number in series.tolist()])
                 silenced |= during & matching.repeat(np.diff(bounds))
-        for start, end in self.blind_spans if self._total_of else ():
+        for (start, end), affected in self._blind(points.series, points.time) if self._total_of else ():
             lost = np.minimum(points.time + self._total_of, end) - np.maximum(points.time, start)
-            silenced |= lost >= _LOST_SHARE * self._total_of
+            silenced |= affected & (lost >= _LOST_SHARE * self._total_of)
         return silenced
 
     def without_keyless(self, points: Arrivals) -> Arrivals:
@@ -56,7 +58,8 @@ class Suppression:
 
     def silenced_at(self, series: int, time: int, timeout: int) -> bool:
         """Whether a series that is overdue at this time raises no no_data."""
-        return any(start <= time < end + timeout for start, end in self.blind_spans) or any(
+        blind = self._blind(np.array([series]), np.array([time - timeout]))
+        return any(affected and start <= time < end + timeout for (start, end), affected in blind) or any(
             self._matches(series, labels) and times.overlap(np.array([time]), self._lead)[0]
             for times, labels in self._silences
         )
@@ -67,6 +70,13 @@ class Suppression:
             alerts.firing_at(tuple(labels[name] for name in inhibitor.key), moment)
             for inhibitor, alerts in self.inhibitors
         )
+
+    def _blind(self, series: Ints, times: Ints) -> list[tuple[tuple[int, int], Flags | bool]]:
+        """Each span, and which of the series it affects."""
+        missing = (
+            self.sources.missing(series, int(times.min())) if self.sources.progress and len(times) else []
+        )
+        return [*((span, True) for span in self.blind_spans), *missing]
 
     def _matches(self, series: int, labels: dict[str, str]) -> bool:
         return labels.items() <= self._series.labels(series).items()

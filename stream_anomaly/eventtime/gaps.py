@@ -32,13 +32,15 @@ class Gaps(msgspec.Struct):
         answered = not tick.away and tick.checked != checked
         self.unchecked = 0 if answered else self.unchecked + (passed or 0)
         self.reconnecting = max(self.reconnecting - (passed or 0), 0)
+        if tick.pushed and passed is None:
+            self.away_since = self.away_since or checked
         if tick.away:
             self.away_since = self.away_since or tick.now - self.unchecked
         elif answered and self.away_since:
             start, span, self.away_since = self.away_since, tick.now - self.away_since, None
             self.reconnecting = min(span, RECONNECT_WITHIN)
             # With no answer since a pause of ours, it was our connection that lapsed, not the source.
-            if (checked or 0) >= self.resumed or span > RECONNECT_WITHIN:
+            if tick.pushed or (checked or 0) >= self.resumed or span > RECONNECT_WITHIN:
                 self.unreliable.append((start - delay - grace, tick.now + self.reconnecting - delay))
 
     def resume_at(self, time: int) -> None:

@@ -35,6 +35,16 @@ class Tick(msgspec.Struct, array_like=True):
     away: bool = False  # the source can't be read
     lost: bool = False  # some of it went unread
     interval: int = 5 * SECOND  # between two ticks or checks, at most, while we keep up
+    pushed: bool = False  # the source is away whenever we aren't running
+    sources: list["SourceTick"] = []  # where there are several; the rest is then of those that can be read
+
+
+class SourceTick(msgspec.Struct, array_like=True):
+    number: int
+    name: str
+    partitions: tuple[int, int]  # the range of their numbers
+    tick: Tick
+    has_messages: bool  # the step's rows and coverage are this source's
 
 
 def samples_of(times: Ints, partitions: Ints) -> list[Sample]:

@@ -21,3 +21,4 @@ class Inferred(msgspec.Struct):
     decimal_marks: dict[str, str] = {}
     commas_likely: bool = False
     wall_clock: WallClock = msgspec.field(default_factory=WallClock)
+    sources: dict[int, "Inferred"] = {}  # in place of all the above, for several sources by their numbers

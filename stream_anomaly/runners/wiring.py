@@ -16,6 +16,7 @@ from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.plugins import is_plugin, load_plugin
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
+from stream_anomaly_connectors.sources.merged import Merged
 
 if TYPE_CHECKING:
     from stream_anomaly.console.client import Client
@@ -37,13 +38,38 @@ SINKS = {
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 
 
-def make_source(config: Config) -> Source:
-    if config.source is None:
-        raise InputError("the config needs a `source`, of type kafka or file")
-    reading = {"encoding": config.encoding} if config.source.get("type") == "file" else {}
-    with _within("source"):
-        source: Source = _make(SOURCES, Source, reading | config.source)
+def make_sources(config: Config) -> Merged:
+    """Each topic of a list is a source of its own. Nameless sources are called file, file-2 and so on."""
+    if not config.sources:
+        raise InputError(f"the config needs a `source`, whose type is one of {', '.join(SOURCES)}")
+    sources: list[Source] = []
+    seen: Counter[str] = Counter()
+    for number, given in enumerate(config.sources):
+        kind = str(given.get("type"))
+        seen[kind] += "name" not in given
+        given = {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given}
+        with _within(f"source.{number}" if isinstance(config.source, list) else "source"):
+            for settings in _completed(kind, given, config):
+                source: Source = _make(SOURCES, Source, settings)
+                if any(other.describe() == source.describe() for other in sources):
+                    raise InputError(f"{source.describe()} is named twice, so its rows would count twice")
+                if any(other.constants == source.constants for other in sources):
+                    raise InputError(f"two sources are called {source.name!r}; give each a name of its own")
+                sources.append(source)
+    return Merged(sources)
+
+
+def make_source(config: Config, user: str = "this command") -> Source:
+    source, *others = make_sources(config).sources
+    if others:
+        raise InputError(f"source: {user} reads one source with one topic, and no list of them")
     return source
+
+
+def _completed(kind: str, given: dict[str, Any], config: Config) -> list[dict[str, Any]]:
+    if kind == "kafka" and isinstance(topics := given.get("topic"), list) and topics:
+        return [given | {"topic": topic} for topic in topics]
+    return [{"encoding": config.encoding} | given if kind == "file" else given]
 
 
 def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:

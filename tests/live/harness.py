@@ -19,7 +19,7 @@ from stream_anomaly.durations import SECOND
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.intake import Intake
-from stream_anomaly.runners.live.service import tick_of
+from stream_anomaly.runners.live.ticks import tick_of
 from stream_anomaly.state import outbox
 from stream_anomaly.state.folder import StateFolder
 from stream_anomaly_connectors.sources.live import Messages, Progress

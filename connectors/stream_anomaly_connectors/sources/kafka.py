@@ -29,6 +29,13 @@ class Kafka(Source, Connection):
     def open(self, position: dict[str, Any]) -> "KafkaReader":
         return KafkaReader(self, Position.parse(position, self.topic))
 
+    @property
+    def constants(self) -> dict[str, str]:
+        return super().constants | {"_topic": self.topic}
+
+    def owns(self, position: dict[str, Any]) -> bool:
+        return position.get("topic") == self.topic
+
     def describe(self) -> str:
         return f"the topic {self.topic} at {', '.join(self.brokers)}"
 

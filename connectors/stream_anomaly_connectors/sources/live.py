@@ -2,11 +2,40 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
 
 from stream_anomaly.settings import Settings
 from stream_anomaly_connectors.decoders.decoder import Decoder
 from stream_anomaly_connectors.decoders.json import JSON
+
+
+class Part(NamedTuple):
+    """A source among those of a config."""
+
+    number: int  # kept for as long as it is in the config
+    source: "Source"
+    is_shared: bool  # there are others
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.source.constants.values())
+
+    @property
+    def partitions(self) -> range:
+        """The numbers that its own partitions are shifted to."""
+        return range(self.number << 20, (self.number + 1) << 20)
+
+    def marked(self, messages: "Messages") -> "Messages":
+        """Its reader's messages, as those of one source among others."""
+        prefix, first = f"{self.name}, " if self.is_shared else "", self.partitions.start
+        return messages._replace(
+            lanes=np.add(messages.lanes, first).tolist() if first else messages.lanes,
+            origin=lambda index: prefix + messages.origin(index),
+            constants={**self.source.constants, **messages.constants},
+            part=self,
+        )
 
 
 class Messages(NamedTuple):
@@ -16,6 +45,7 @@ class Messages(NamedTuple):
     timestamps: Callable[[], Sequence[int]] | None = None  # milliseconds, where the source keeps its own
     decoder: Decoder = JSON
     constants: Mapping[str, str] = {}  # more columns, which are the same in each row
+    part: Part | None = None  # set by the merged reader
 
 
 class Progress(NamedTuple):
@@ -35,6 +65,8 @@ class Progress(NamedTuple):
     checked: int | None  # the wall clock in nanoseconds; None until the source first answers
     trouble: str | None  # why the source or a partition can't be read; other partitions' messages may come
     lost: Sequence[str] = ()  # what was deleted before it could be read, in words; each is reported once
+    parts: Sequence[tuple[Part, "Progress"]] = ()  # set by the merged reader, like the next
+    latest: Part | None = None  # whose messages come along with this
 
 
 class Reader(Protocol):
@@ -51,9 +83,28 @@ class Reader(Protocol):
 
 
 class Source(Settings):
+    name: str = ""  # the column `_source`
+    time: str | None = None  # in place of the config's, like the next
+    time_format: str | None = None
+
+    is_pushed: ClassVar[bool] = False  # so nothing can be written to it while the service is stopped
+
+    @property
+    def constants(self) -> dict[str, str]:
+        """The columns that tell its rows from those of other sources."""
+        return {"_source": self.name}
+
+    def owns(self, position: dict[str, Any]) -> bool | None:
+        """Whether a reader of this source saved the position. None if that can't be told."""
+        return None
+
     @abstractmethod
     def open(self, position: dict[str, Any]) -> Reader:
         """The position is empty at a first start, and another source's after a change of config."""
+
+    def look(self, position: dict[str, Any]) -> Reader:
+        """A reader that takes nothing away from a running service."""
+        return self.open(position)
 
     @abstractmethod
     def describe(self) -> str: ...

@@ -18,6 +18,7 @@ from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.pipeline import PipelineState
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.intake import Intake
+from stream_anomaly.runners.live.intakes import Intakes
 from stream_anomaly.saved import decode, within
 from stream_anomaly.state import outbox
 from stream_anomaly.state.database import look_into
@@ -25,7 +26,8 @@ from stream_anomaly.state.folder import reading
 from stream_anomaly.state.journal import Cursor, cursor_in
 from stream_anomaly.state.migrations import migrate
 from stream_anomaly_connectors.sinks.sink import Sink
-from stream_anomaly_connectors.sources.live import Messages, Progress, Source
+from stream_anomaly_connectors.sources.live import Messages, Part, Progress
+from stream_anomaly_connectors.sources.merged import Merged
 
 _ANSWER_WITHIN, _READ_FOR = 15, 3  # seconds, for the source
 _GONE_FROM, _NEVER_SEEN_IN = 20, 100  # rows; a field that fewer lack may just be rare
@@ -39,7 +41,7 @@ class Finding(NamedTuple):
 
 def check(config: Config, send_test: bool) -> Iterator[Finding]:
     """A fault in the config or state is an InputError. `run` waits for a source, so that only warns."""
-    source, sinks = wiring.make_source(config), wiring.make_sinks(config)
+    sources, sinks = wiring.make_sources(config), wiring.make_sinks(config)
     wiring.metrics_address(config), wiring.console_settings(config)
     Intake(config, lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
@@ -51,7 +53,7 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
             if send_test
             else Finding("ok", f"sink {sink.name}: not called; --send-test would")
         )
-    yield from _source(source, config, cursor, health_state)
+    yield from _sources(sources, config, cursor, health_state)
 
 
 def _state(config: Config, path: Path) -> Generator[Finding, None, tuple[Cursor, HealthState]]:
@@ -87,17 +89,18 @@ def _outbox(connection: sqlite3.Connection) -> Iterator[Finding]:
         yield Finding("warning", f"{sink} refused ({refusal}) {alert.id} of {alert.time}: {alert.message}")
 
 
-def try_on_source(config: Config, source: Source, cursor: Cursor) -> None:
+def try_on_source(config: Config, sources: Merged, cursor: Cursor) -> None:
     """Raises if the config doesn't fit the next messages or, where none wait, the first ones."""
-    with closing(_batches(source, cursor.position)) as batches:
-        messages, _ = next(batches)
-    Intake(config, lambda *_: None, cursor.inferred)(messages, Skipped())
+    for part, position in sources.parts(cursor.position)[0]:
+        with closing(_batches(part, position)) as batches:
+            messages, _ = next(batches)
+        Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
 
 
-def _batches(source: Source, position: dict[str, Any]) -> Generator[tuple[Messages, Progress], None, None]:
+def _batches(part: Part, position: dict[str, Any]) -> Generator[tuple[Messages, Progress], None, None]:
     """The messages from this position on or, where there are none, from the start. At least one batch."""
     deadline, found = time.monotonic() + _ANSWER_WITHIN, False
-    with closing(source.open(position)) as reader:
+    with closing(part.source.look(position)) as reader:
         while True:
             messages, progress = reader.read(0.1, ())
             is_read = bool(progress.checked) and not any(progress.lag.values())
@@ -107,33 +110,38 @@ def _batches(source: Source, position: dict[str, Any]) -> Generator[tuple[Messag
                 break
             is_last = is_read or progress.trouble or time.monotonic() > deadline
             if messages.bodies or is_last:
-                yield messages, progress
+                yield part.marked(messages), progress
             if is_last:
                 return
             time.sleep(0.02 * (not messages.bodies))
-    yield from _batches(source, {})
+    yield from _batches(part, {})
 
 
-def _source(source: Source, config: Config, cursor: Cursor, health_state: HealthState) -> Iterator[Finding]:
-    intake, health = Intake(config, lambda *_: None, cursor.inferred), Health(config, health_state)
-    skipped, read, usable = Skipped(), 0, 0
-    for messages, progress in _batches(source, cursor.position):
-        if progress.trouble or not (messages.bodies or progress.checked):
-            yield Finding(
-                "warning", f"source: cannot read {source.describe()}: {progress.trouble or 'no answer'}"
-            )
-            return
-        rows, _, coverage = intake(messages, skipped)
-        health.observe(coverage, time.time_ns())
-        read, usable = read + len(messages.bodies), usable + len(rows or ())
-    gives = f"{usable:,} rows from {read:,} messages" if read else "nothing yet"
-    yield Finding("ok", f"source: {source.describe()} gives {gives}")
-    yield from (Finding("warning", f"source: {words}") for words in intake.absent)
-    for cause, count in skipped.counts.items():
-        yield Finding("warning", f"source: {count:,} skipped ({cause}): {skipped.examples[cause]}")
-    yield from (
-        Finding("failed", words) for words in health.faults(time.time_ns(), _GONE_FROM, _NEVER_SEEN_IN)
-    )
+def _sources(sources: Merged, config: Config, cursor: Cursor, health_state: HealthState) -> Iterator[Finding]:
+    intakes, health = Intakes(config, lambda *_: None, cursor.inferred), Health(config, health_state)
+    parts, _ = sources.parts(cursor.position)
+    names = [part.name for part, _ in parts if part.is_shared]
+    is_readable = False
+    for part, position in parts:
+        skipped, read, usable, source = Skipped(), 0, 0, part.source.describe()
+        for messages, progress in _batches(part, position):
+            if progress.trouble or not (messages.bodies or progress.checked):
+                yield Finding("warning", f"source: cannot read {source}: {progress.trouble or 'no answer'}")
+                break
+            rows, _, coverage = intakes(messages, skipped)
+            health.observe(health.of_source(coverage, part.name if names else None, names), time.time_ns())
+            read, usable = read + len(messages.bodies), usable + len(rows or ())
+        else:
+            is_readable = True
+            gives = f"{usable:,} rows from {read:,} messages" if read else "nothing yet"
+            yield Finding("ok", f"source: {source} gives {gives}")
+        for cause, count in skipped.counts.items():
+            yield Finding("warning", f"source: {count:,} skipped ({cause}): {skipped.examples[cause]}")
+    if len(intakes.by_source) == len(parts):
+        yield from (Finding("warning", f"source: {words}") for words in intakes.absent_from_all())
+    if is_readable:
+        faults = health.faults(time.time_ns(), _GONE_FROM, _NEVER_SEEN_IN)
+        yield from (Finding("failed", words) for words in faults)
 
 
 def _send_test(sink: Sink) -> Finding:

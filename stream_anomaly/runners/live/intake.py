@@ -52,7 +52,8 @@ class Intake:
         self._parser: Parser | None = None
         self._layout: Hashable = None
         self.proven = False  # the config has made rows of this source, so from now on no message is an error
-        self.absent: list[str] = []  # in words, the columns that the first messages lacked
+        self.is_shared = False  # other sources may have the fields that this one lacks
+        self.absent: dict[str, str] = {}  # the columns that the first messages lacked, also in words
 
     def inferred(self) -> Inferred | None:
         return self._parser.inferred() if self._parser else self._inferred
@@ -118,18 +119,18 @@ class Intake:
             return None
         known = [*sample.schema.names, *messages.constants, *([RECORD_TIME] if messages.timestamps else [])]
         absent = [name for name in parser.columns if name not in (*known, _INDEX)] if len(sample) else []
-        self.absent = [
-            f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
-        ]
+        self.absent = {
+            name: f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
+        }
         if len(sample) >= _ENOUGH and not self.proven:
             unused = [name.casefold() for name in known if name not in parser.columns]
-            for name, words in zip(absent, self.absent, strict=True):
+            for name, words in self.absent.items():
                 # In JSON a field may be rare, so only one with a near twin is surely misspelt.
                 is_wrong = messages.decoder.layout or get_close_matches(name.casefold(), unused, cutoff=0.8)
                 is_named = name in (*self._request.keys, *self._request.values, *self._request.hashed)
-                if name == parser.time or (is_wrong and is_named):
+                if name == parser.time or (is_wrong and is_named and not self.is_shared):
                     raise InputError(words)
-        for words in self.absent:
+        for words in () if self.is_shared else self.absent.values():
             log.warning("%s", words)
         if self._request.time is None:
             log.info("taking the time from the field %r; `time` in the config can name another", parser.time)

@@ -8,15 +8,11 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.saving import would_forget
-from stream_anomaly.eventtime.tick import Tick, samples_of
-from stream_anomaly.parsing.arrays import to_numpy
-from stream_anomaly.points import Ints
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.action_api import ActionApi
 from stream_anomaly.runners.live.checkpointer import Checkpointer
@@ -24,14 +20,16 @@ from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.dead_letters import DeadLetters
 from stream_anomaly.runners.live.inbox import Inbox
 from stream_anomaly.runners.live.intake import Intake
+from stream_anomaly.runners.live.intakes import Intakes
 from stream_anomaly.runners.live.metrics import exposition
 from stream_anomaly.runners.live.status import Status
-from stream_anomaly.runners.live.watchdog import Watchdog
+from stream_anomaly.runners.live.ticks import tick_of
+from stream_anomaly.runners.live.watchdog import Watchdogs
 from stream_anomaly.saved import within
 from stream_anomaly.state.folder import StateFolder
 from stream_anomaly.state.journal import cursor_in
 from stream_anomaly.state.migrations import migrate
-from stream_anomaly_connectors.sources.live import Progress, Reader
+from stream_anomaly_connectors.sources.live import Reader
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ _GATHER, _SHORTEST_TICK, _LONGEST_TICK = 6, 0.02, 0.05
 def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
     """Takes a config as it was read, and runs until told to stop."""
     config = Config.parse(content)
-    source, sinks = wiring.make_source(config), wiring.make_sinks(config)
+    source, sinks = wiring.make_sources(config), wiring.make_sinks(config)
     path = wiring.state_folder(config)
     Intake(config, lambda *_: None)  # a mistake in the config shows before the state is touched
     with closing(StateFolder(path, stopping)) as folder, wiring.open_console(config) as console:
@@ -53,7 +51,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
             try_on_source(config, source, cursor_in(saved))
         delivery = Delivery(config, sinks, folder)
         checkpointer = Checkpointer(content, config, folder, delivery)
-        intake = Intake(config, DeadLetters(path).keep, checkpointer.cursor.inferred)
+        intake = Intakes(config, DeadLetters(path).keep, checkpointer.cursor.inferred)
         intake.proven = checkpointer.pipeline.latest is not None and not checkpointer.config_changed
         checkpointer.inferred = intake.inferred
         status = Status(source.describe(), checkpointer, folder, delivery)
@@ -65,7 +63,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
             closing(source.open(checkpointer.cursor.position)) as reader,
         ):
             log.info("reading %s, with the state in %s", source.describe(), path)
-            loop = Loop(reader, intake, checkpointer, status, Watchdog(delivery, source.describe()))
+            loop = Loop(reader, intake, checkpointer, status, Watchdogs(delivery))
             while not stopping.is_set():
                 delivery.check()
                 loop.turn()
@@ -78,7 +76,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
 
 class Loop:
     def __init__(
-        self, reader: Reader, intake: Intake, checkpointer: Checkpointer, status: Status, watchdog: Watchdog
+        self, reader: Reader, intake: Intakes, checkpointer: Checkpointer, status: Status, watchdog: Watchdogs
     ) -> None:
         self._reader, self._intake, self._checkpointer = reader, intake, checkpointer
         self._status, self._watchdog = status, watchdog
@@ -89,10 +87,7 @@ class Loop:
         checkpointer = self._checkpointer
         messages, progress = self._reader.read(_IDLE_TICK, self._paused)
         start, cpu = time.monotonic(), time.thread_time()
-        if progress.trouble:
-            self._watchdog.failing(progress.trouble)
-        elif progress.checked:
-            self._watchdog.working()
+        self._watchdog.observe(progress)
         rows, indices, coverage = self._intake(messages, checkpointer.pipeline.engine.skipped)
         now = time.time_ns()
         if messages.bodies or progress.lost or abs(now - self._ticked) > _IDLE_TICK * SECOND:
@@ -105,8 +100,3 @@ class Loop:
         if len(messages.bodies) < _FEW and not in_backlog:
             pause = min(max(_GATHER * (time.thread_time() - cpu), _SHORTEST_TICK), _LONGEST_TICK)
             time.sleep(max(start + (pause if messages.bodies else _SHORTEST_TICK) - time.monotonic(), 0))
-
-
-def tick_of(now: int, progress: Progress, rows: pa.RecordBatch | None, partitions: Ints) -> Tick:
-    samples = samples_of(to_numpy(rows["time"]), partitions) if rows else []
-    return Tick(now, progress.checked, progress.lag, samples, bool(progress.trouble), bool(progress.lost))

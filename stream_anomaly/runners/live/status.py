@@ -49,12 +49,17 @@ class Status:
         self._messages, self._losses = self._messages + messages, self._losses + len(progress.lost)
         if remind := self._updated > self._reminded + REMIND_EVERY:
             self._reminded = self._updated
-        if progress.trouble and (remind or not before.trouble):
-            log.error("%s; time stands still until it is back", self.trouble())
-        elif before.trouble and not progress.trouble:
-            log.info("%s is back", self._source)
-        for loss in progress.lost:
-            log.error("data may be lost in %s: %s", self._source, loss)
+        were_away = {part.number for part, own in before.parts if own.trouble}
+        for part, own in progress.parts:
+            source, whose = part.source.describe(), "its " * part.is_shared
+            if own.trouble and (remind or part.number not in were_away):
+                log.error(
+                    "cannot read %s: %s; %stime stands still until it is back", source, own.trouble, whose
+                )
+            elif part.number in were_away and not own.trouble:
+                log.info("%s is back", source)
+            for loss in own.lost:
+                log.error("data may be lost in %s: %s", source, loss)
         self._skip_log.update(self._pipeline.engine.skipped)
         if self._updated > self._counted + 1:
             self._counted = self._updated
@@ -63,8 +68,11 @@ class Status:
                 self._log_catching_up()
 
     def trouble(self) -> str | None:
-        if self._progress.trouble:
-            return f"cannot read {self._source}: {self._progress.trouble}"
+        for part, own in self._progress.parts:
+            if own.trouble:
+                return f"cannot read {part.source.describe()}: {own.trouble}"
+            if own.checked is None:
+                return f"still connecting to {part.source.describe()}"
         if self._progress.checked is None:
             return f"still connecting to {self._source}"
         stalled = time.monotonic() - self._updated > STALLED_AFTER
@@ -74,9 +82,18 @@ class Status:
         pipeline, checkpointer, progress = self._pipeline, self._checkpointer, self._progress
         yield metric("rows_total", "Messages or lines read.", self._messages)
         yield metric("skipped_rows_total", "Rows not used.", dict(pipeline.engine.skipped.counts), "cause")
-        up = bool(progress.checked and not progress.trouble)
-        yield metric("source_up", "Whether the source can be read.", up)
-        lags = {str(partition): lag for partition, lag in progress.lag.items()}
+        up = {part.name: bool(own.checked and not own.trouble) for part, own in progress.parts}
+        about = "Whether the source can be read."
+        yield (
+            metric("source_up", about, up, "source")
+            if len(up) > 1
+            else metric("source_up", about, any(up.values()))
+        )
+        lags = {
+            f"{part.name}/" * part.is_shared + str(number - part.partitions.start): lag
+            for part, own in progress.parts
+            for number, lag in own.lag.items()
+        }
         yield metric("source_lag", "Unread messages, or bytes of a file.", lags, "partition")
         yield metric("source_losses_total", "Times that data had gone before it was read.", self._losses)
         yield metric("grace_seconds", "How long a row may be delayed.", pipeline.grace / SECOND)

@@ -40,7 +40,7 @@ class Setup(msgspec.Struct):
 def run(content: Mapping[str, Any], master: str | None, stopping: threading.Event) -> None:
     config = Config.parse(content)
     settings, sinks = wiring.spark_settings(config), wiring.make_sinks(config)
-    source = for_spark(wiring.make_source(config), Job.of(config), reader_options(settings))
+    source = for_spark(wiring.make_source(config, "Spark"), Job.of(config), reader_options(settings))
     path = wiring.state_folder(config)
     for note in source.job.notes():
         log.warning("%s", note)

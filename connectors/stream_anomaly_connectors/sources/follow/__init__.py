@@ -20,9 +20,11 @@ class File(Source):
     encoding: str = "utf-8"
 
     def open(self, position: dict[str, Any]) -> Follower:
-        known = position.get("path") == str(self.path)
-        start = msgspec.convert(position, Position) if known else Position(str(self.path))
+        start = msgspec.convert(position, Position) if self.owns(position) else Position(str(self.path))
         return Follower(self.path, start, self.encoding)
+
+    def owns(self, position: dict[str, Any]) -> bool:
+        return position.get("path") == str(self.path)
 
     def describe(self) -> str:
         return f"the file {self.path}"

@@ -1,0 +1,77 @@
+"""Of several sources, a series waits only for those that have fed it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from stream_anomaly.engine.arrivals import Arrivals, grown
+from stream_anomaly.eventtime.gaps import Span
+from stream_anomaly.eventtime.tick import END
+from stream_anomaly.parsing.arrays import to_numpy
+from stream_anomaly.points import Flags, Ints, any_finite
+
+SOURCE_COLUMN = "source"  # of typed rows, where there are several: the number of each row's source
+_BITS = 63  # sources whose numbers are this far apart wait for each other
+
+
+class SourceProgress(NamedTuple):
+    watermark: int
+    missing: Sequence[Span]
+    is_away: bool
+
+
+class SeriesSources:
+    """A series whose sources are unknown is taken to have its monitor's or, failing that, all."""
+
+    def __init__(self) -> None:
+        self.bits: Ints = np.zeros(0, np.int64)  # by series, one for each of its sources
+        self.progress: Mapping[int, SourceProgress] = {}  # by number; empty with one source
+
+    def own(self, points: Arrivals, rows: pa.RecordBatch, takes_text: bool) -> Arrivals:
+        """Notes the points' sources. One without a value counts only if the monitor has its source."""
+        if SOURCE_COLUMN not in rows.schema.names or not len(points):
+            return points
+        self.bits = grown(self.bits, int(points.series.max()) + 1)
+        numbers = to_numpy(rows[SOURCE_COLUMN], -1)[points.row]
+        has_value = any_finite(points.values) | takes_text
+        for number in self.progress:
+            self.bits[points.series[has_value & (numbers == number)]] |= _bit(number)
+        return points if has_value.all() else points.where(has_value | np.isin(numbers, self.numbers()))
+
+    def forget(self, series: Ints) -> None:
+        self.bits[series[series < len(self.bits)]] = 0
+
+    def numbers(self) -> list[int]:
+        """Those of the monitor's sources."""
+        known = int(np.bitwise_or.reduce(self.bits)) if self.progress else 0
+        return [number for number in self.progress if known & _bit(number)] or list(self.progress)
+
+    def watermarks(self, waits_for_away: bool) -> list[int]:
+        """Those of the monitor's sources."""
+        own = (self.progress[number] for number in self.numbers())
+        return [one.watermark for one in own if waits_for_away or not one.is_away] or [END]
+
+    def have_reached(self, time: int) -> Flags:
+        """For each series, whether all its sources have."""
+        behind = {_bit(number) for number, own in self.progress.items() if own.watermark < time}
+        return np.asarray((self.bits != 0) & (self.bits & sum(behind) == 0))
+
+    def held_at(self) -> int:
+        """Where the monitor's sources that are away have stopped."""
+        own = (self.progress[number] for number in self.numbers())
+        return min((one.watermark for one in own if one.is_away), default=END)
+
+    def missing(self, series: Ints, earliest: int) -> list[tuple[Span, Flags]]:
+        """The spans after a time in which a source's rows are missing, and which of the series it feeds."""
+        spans = [(number, span) for number, own in self.progress.items() for span in own.missing]
+        if not (spans := [(number, span) for number, span in spans if span[1] > earliest]):
+            return []
+        bits = grown(self.bits, int(series.max()) + 1)[series]
+        bits[bits == 0] = sum({_bit(number) for number in self.numbers()})
+        return [(span, bits & _bit(number) != 0) for number, span in spans]
+
+
+def _bit(number: int) -> int:
+    return 1 << number % _BITS
