@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 Bodies = Sequence[bytes | None]
 
 SAMPLED = 500  # messages
+HEADER = 5  # bytes, in Confluent's wire format: a zero, and the schema's id
+
+
+class Unavailable(Exception):
+    """The schemas can't be had for now. Its text has no secrets."""
 
 
 class Decoded(NamedTuple):
@@ -29,3 +34,14 @@ class Decoder(ABC):
     @abstractmethod
     def decode(self, bodies: Bodies, columns: tuple[str, ...]) -> Decoded:
         """A row for each sound message. A column that no message has may be left out."""
+
+    def fault(self, body: bytes) -> str | None:
+        """Why a message gave no row, where the config may be the cause."""
+        return None
+
+    def is_ready(self, bodies: Bodies) -> bool:
+        """If not, `prepare` must succeed before these messages are decoded."""
+        return True
+
+    def prepare(self, bodies: Bodies) -> None:  # noqa: B027
+        """Fetches their schemas, or raises Unavailable."""

@@ -9,6 +9,7 @@ from pydantic import Field
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.errors import InputError
 from stream_anomaly.settings import Duration
+from stream_anomaly_connectors.decoders.formats import Formatted
 from stream_anomaly_connectors.kafka.clients import library
 from stream_anomaly_connectors.kafka.committer import Committer
 from stream_anomaly_connectors.kafka.connection import Connection
@@ -16,18 +17,20 @@ from stream_anomaly_connectors.kafka.offset_monitor import Check, OffsetMonitor
 from stream_anomaly_connectors.kafka.position import Position
 from stream_anomaly_connectors.kafka.protocol import REQUEST_TIMEOUT, Consumer, OffsetOutOfRange, TopicState
 from stream_anomaly_connectors.kafka.stalls import Stalls
+from stream_anomaly_connectors.sources.decoding import DecodingReader
 from stream_anomaly_connectors.sources.live import Messages, Progress, Source
 
 _LONGEST_CLOSE = 2  # seconds; a broker that is away must not hold up the exit
 
 
-class Kafka(Source, Connection):
+class Kafka(Source, Connection, Formatted):
     group: str = Field("stream-anomaly", min_length=1)
     start: Literal["earliest", "latest"] = "earliest"
     longest_transaction: Duration = Field(5 * MINUTE, ge=SECOND)
 
-    def open(self, position: dict[str, Any]) -> "KafkaReader":
-        return KafkaReader(self, Position.parse(position, self.topic))
+    def open(self, position: dict[str, Any]) -> DecodingReader:
+        decoder = self.decoder()
+        return DecodingReader(KafkaReader(self, Position.parse(position, self.topic)), decoder, position)
 
     @property
     def constants(self) -> dict[str, str]:

@@ -20,8 +20,10 @@ class DeadLetters:
     def keep(self, cause: str, messages: Messages, indices: Sequence[int]) -> None:
         lines, now = bytearray(), datetime.now(UTC)
         for index in indices:
-            text = (messages.bodies[index] or b"")[:_LONGEST].decode(errors="backslashreplace")
+            text = (body := (messages.bodies[index] or b"")[:_LONGEST]).decode(errors="backslashreplace")
             letter = {"time": now, "cause": cause, "origin": messages.origin(index), "message": text}
+            if text.encode() != body:
+                letter["base64"] = body
             if len(lines) + len(line := msgspec.json.encode(letter) + b"\n") > MOST_BYTES:
                 break
             lines += line

@@ -40,6 +40,10 @@ class Parsed(NamedTuple):
     coverage: Sequence[Coverage] = ()
 
 
+class _WrongFormat(InputError):
+    """The source's `format` or schema fits none of its first messages."""
+
+
 class Intake:
     """`inferred` is what an earlier one had learnt of the same source."""
 
@@ -51,6 +55,7 @@ class Intake:
         self._set_aside, self._inferred = set_aside, inferred
         self._parser: Parser | None = None
         self._layout: Hashable = None
+        self._undecoded = 0  # messages that another `format` might have read, before the first row
         self.proven = False  # the config has made rows of this source, so from now on no message is an error
         self.is_shared = False  # other sources may have the fields that this one lacks
         self.absent: dict[str, str] = {}  # the columns that the first messages lacked, also in words
@@ -75,7 +80,7 @@ class Intake:
         own = tuple(name for name in self._fields if name not in messages.constants)
         raw, indices = messages.decoder.decode(messages.bodies, own or (_INDEX + "s",))
         if len(indices) < len(messages.bodies):
-            self._reject(BROKEN, messages, np.setdiff1d(np.arange(len(messages.bodies)), indices), skipped)
+            self._broken(messages, np.setdiff1d(np.arange(len(messages.bodies)), indices), skipped)
         if not len(indices):
             return Parsed()
         raw = raw.append_column(_INDEX, to_arrow(indices))
@@ -105,7 +110,7 @@ class Intake:
         try:
             if not len(sample := messages.decoder.sample(messages.bodies)):
                 if self._request.time is None and not inferred:
-                    self._reject(BROKEN, messages, everything, skipped)
+                    self._broken(messages, everything, skipped)
                     return None
                 sample = pa.table({})
             time = self._request.time or (None if is_new_file or not inferred else inferred.time)
@@ -113,7 +118,7 @@ class Intake:
             labels = {name: texts([value]) for name, value in messages.constants.items()}
             parser = Parser(request, sample, lenient=True, labels=labels, inferred=inferred)
         except InputError as error:
-            if sample is not None and len(sample) >= _ENOUGH and not self.proven:
+            if isinstance(error, _WrongFormat) or (sample and len(sample) >= _ENOUGH and not self.proven):
                 raise
             self._reject(AMBIGUOUS, messages, everything, skipped, str(error))
             return None
@@ -173,6 +178,16 @@ class Intake:
         self._set_aside(UNREADABLE_VALUE, messages, indices[parser.unreadable].tolist())
         self.proven |= len(rows) > 0
         return [rows]
+
+    def _broken(self, messages: Messages, indices: Ints, skipped: Skipped) -> None:
+        filled = [index for index in indices.tolist() if messages.bodies[index]]
+        fault = messages.decoder.fault(messages.bodies[filled[0]] or b"") if filled else None
+        why = f"{messages.origin(filled[0])}: {fault}" if fault else ""
+        if fault and len(indices) == len(messages.bodies) and not self.proven:
+            self._undecoded += len(filled)
+            if self._undecoded >= _ENOUGH:
+                raise _WrongFormat(f"source: no message can be read; {why}")
+        self._reject(BROKEN, messages, indices, skipped, why)
 
     def _reject(self, cause: str, messages: Messages, indices: Ints, skipped: Skipped, why: str = "") -> None:
         skipped.add(cause, len(indices), why or messages.origin(int(indices[0])))

@@ -21,6 +21,8 @@ from stream_anomaly.runners.spark import shuffle, splits
 from stream_anomaly.runners.spark.job import Job
 from stream_anomaly.runners.spark.micro_batch import run_batch
 from stream_anomaly.runners.spark.shard import Report, replay_shard
+from stream_anomaly_connectors.decoders.decoder import Decoder
+from stream_anomaly_connectors.decoders.json import JSON
 from stream_anomaly_connectors.sources.files.columnar import TableReader
 
 log = logging.getLogger(__name__)
@@ -34,12 +36,12 @@ _FINDINGS = pa.schema({"alert": pa.string(), "report": pa.string()})  # JSON, on
 _FINDINGS_DDL = "alert string, report string"
 
 
-def prepare(frame: DataFrame, config: Config) -> tuple[DataFrame, Job, Read]:
+def prepare(frame: DataFrame, config: Config, decoder: Decoder = JSON) -> tuple[DataFrame, Job, Read]:
     """Matches the config to the columns here on the driver, so that a mistake is a plain error."""
     if _KAFKA.items() <= dict(frame.dtypes).items():
         job = Job.of(config)
         Intake(job.config, lambda *_: None)
-        return frame.select(*_KAFKA), job, partial(splits.of_messages, job.config)
+        return frame.select(*_KAFKA), job, partial(splits.of_messages, job.config, decoder=decoder)
     head = frame
     if frame.isStreaming:
         Job.of(config)  # there are no rows yet to choose the values from

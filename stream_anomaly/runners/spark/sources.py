@@ -53,7 +53,7 @@ class Topic:
                 "Spark lacks its Kafka connector; add to spark.options: "
                 f'spark.jars.packages: "org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"'
             ) from None
-        frame, _, read = query.prepare(messages, self.job.config)
+        frame, _, read = query.prepare(messages, self.job.config, self._source.decoder())
         return frame, read
 
     def has_backlog(self, spark: SparkSession) -> bool:

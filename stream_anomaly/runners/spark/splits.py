@@ -1,5 +1,6 @@
 """What a task does with its part of the input: tables, Kafka's messages and files become typed rows."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,10 +21,14 @@ from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.ordering import regroup
 from stream_anomaly.runners.spark.shuffle import UNUSABLE, Split
 from stream_anomaly.runners.spark.versions import Version, copy_of
+from stream_anomaly_connectors.decoders.decoder import Bodies, Decoder, Unavailable
+from stream_anomaly_connectors.decoders.json import JSON
 from stream_anomaly_connectors.sources.files.columnar import TableReader
 from stream_anomaly_connectors.sources.live import Messages
 
 Batches = Iterable[pa.RecordBatch]
+
+_LONGEST_WAIT = 60  # seconds, for a schema registry
 
 
 def of_table(config: Config, sample: pa.RecordBatch | None, task: int, batches: Batches) -> Iterator[Split]:
@@ -37,15 +42,15 @@ def of_table(config: Config, sample: pa.RecordBatch | None, task: int, batches: 
             yield Split(parser(chunk.rows, skipped := Skipped()), skipped, (task, number, part))
 
 
-def of_messages(config: Config, task: int, batches: Batches) -> Iterator[Split]:
+def of_messages(config: Config, task: int, batches: Batches, decoder: Decoder = JSON) -> Iterator[Split]:
     """Each split has the number of offsets that it spans, which is what `maxOffsetsPerTrigger` limits."""
     intake, ends = Intake(config, lambda *_: None), dict[int, int]()
     for number, batch in enumerate(regroup(batches, BATCH_ROWS, BATCH_BYTES)):
         partitions, offsets = batch["partition"].to_pylist(), to_numpy(batch["offset"])
         stamps = to_numpy(batch["timestamp"].cast(pa.int64())) // 1000
-        messages = Messages(
-            batch["value"].to_pylist(), partitions, partial(_origin, partitions, offsets), stamps.tolist
-        )
+        bodies, origin = batch["value"].to_pylist(), partial(_origin, partitions, offsets)
+        _await_schemas(decoder, bodies)
+        messages = Messages(bodies, partitions, origin, stamps.tolist, decoder)
         coverage: Sequence[Coverage] | None = None
         try:
             rows, _, coverage = intake(messages, skipped := Skipped())
@@ -104,6 +109,18 @@ def _of_files(
             yield Split(rows.slice(min(skip, len(rows))), Skipped(), (first, number, part))
             skip = max(skip - len(rows), 0)
         yield Split(None, source.skipped, (number,))
+
+
+def _await_schemas(decoder: Decoder, bodies: Bodies) -> None:
+    """In the end the task fails. That stops the query before these messages, and the sinks are told."""
+    deadline = time.monotonic() + _LONGEST_WAIT
+    while not decoder.is_ready(bodies):
+        try:
+            return decoder.prepare(bodies)
+        except Unavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
 
 
 def _origin(partitions: Sequence[int], offsets: np.ndarray, index: int) -> str:
