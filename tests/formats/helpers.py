@@ -57,6 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         registry, address = self.server, urlsplit(self.path)
+        if not address.path.startswith(("/schemas/", "/subjects/")):
+            return self._answer(404, {"error_code": 404})
         registry.reads.append((address.path, parse_qs(address.query)))
         if registry.refusal:
             return self._answer(registry.refusal, {"error_code": registry.refusal})
@@ -64,10 +66,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(401, {"error_code": 401, "message": self.headers.get("authorization")})
         if found := re.fullmatch(r"/schemas/ids/(\d+)", address.path):
             number = int(found[1])
-        elif found := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", address.path):
-            number = dict(enumerate(registry.subjects.get(unquote(found[1]), ()), 1)).get(int(found[2]), 0)
         else:
-            return self._answer(404, {"error_code": 404})
+            found = re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", address.path)
+            number = dict(enumerate(registry.subjects.get(unquote(found[1]), ()), 1)).get(int(found[2]), 0)
         if not 0 < number <= len(registry.schemas) or number in registry.hidden:
             return self._answer(404, {"error_code": 40403})
         self._answer(200, registry.schemas[number - 1] | {"id": number})

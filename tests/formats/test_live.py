@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from base64 import b64decode, b64encode
 from contextlib import closing
 from datetime import UTC, datetime
@@ -14,7 +15,7 @@ from stream_anomaly.runners.live import service, watchdog
 from stream_anomaly_connectors.decoders.binary import decoders
 from stream_anomaly_connectors.sources.kafka import Kafka
 from tests.formats.helpers import REAL_REGISTRY, Writer, classes, record
-from tests.live.harness import POINTS, Running
+from tests.live.harness import NOON, POINTS, Running
 from tests.services import Receiver, Topic, both_clients, free_address, until
 from tests.test_docs import ROOT, blocks
 
@@ -23,9 +24,8 @@ PAYMENT = {"time": {"type": "long", "logicalType": "timestamp-millis"}, "shop": 
 MONITOR = POINTS | {"key": "shop", "value": "amount"}
 
 
-def payments(start, end, spikes=()):
-    """A payment each second, which began five minutes ago."""
-    first = payments.__dict__.setdefault("first", int(datetime.now(UTC).timestamp()) - 300)
+def payments(start, end, spikes=(), first=NOON):
+    """One each second."""
     return [
         {
             "time": datetime.fromtimestamp(first + second, UTC),
@@ -54,14 +54,18 @@ def check(cli, tmp_path, monkeypatch):
 
 
 @both_clients
-@pytest.mark.parametrize("recipe", map(yaml.safe_load, blocks(PAGE, "yaml")), ids=lambda one: one["source"]["format"])
+@pytest.mark.parametrize(
+    "recipe", [*map(yaml.safe_load, blocks(PAGE, "yaml"))], ids=lambda one: one["source"]["format"]
+)
 def test_the_recipes_work(recipe, client, registry, check, monkeypatch):
     monkeypatch.setenv("REGISTRY_PASSWORD", "s3cret")
     registry.authorization = "Basic " + b64encode(b"detector:s3cret").decode()
     Path("payment.proto").write_text(blocks(PAGE, "proto")[0])
     topic, source = Topic(), dict(recipe["source"])
     if source["format"] == "avro":
-        source["schema_registry"] = source["schema_registry"] | {"url": (url := REAL_REGISTRY or registry.url)}
+        source["schema_registry"] = source["schema_registry"] | {
+            "url": (url := REAL_REGISTRY or registry.url)
+        }
         bodies = map(Writer(url).avro(record(**PAYMENT)), payments(0, 40))
     elif source["format"] == "protobuf":
         write = Writer(registry.url).protobuf(payment := classes(Path("payment.proto"))("shop.Payment"))
@@ -75,26 +79,37 @@ def test_the_recipes_work(recipe, client, registry, check, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("body", "time", "words"),
+    ("body", "field", "words"),
     [
-        (b"\0\0\0\0\1\x80\xd0\x0anorth", "time", "binary, not JSON; set the source's `format` to avro or protobuf"),
+        (
+            b"\0\0\0\0\1\x80\xd0\x0anorth",
+            "time",
+            "binary, not JSON; set the source's `format` to avro or protobuf",
+        ),
         (b"\n\5north\x10\x07", None, "binary, not JSON; set the source's `format`"),
         (b'\0\0\0\0\1{"a": 1}', None, "the source needs `format: json-schema`"),
     ],
 )
-def test_binary_messages_under_the_default_format_are_an_error(check, body, time, words):
+def test_binary_messages_under_the_default_format_are_an_error(check, body, field, words):
     (topic := Topic()).send([body] * 20)
-    status, said = check({"source": {"type": "kafka", **topic.settings()}, "time": time, "monitors": [MONITOR]})
+    status, said = check(
+        {"source": {"type": "kafka", **topic.settings()}, "time": field, "monitors": [MONITOR]}
+    )
     assert (status, words in said) == (2, True), said
 
 
 def test_check_tries_the_registry_even_on_an_empty_topic(check, registry):
     topic, address = Topic(), free_address()
-    assert f"the schema registry at http://{address}: cannot connect" in check(avro_config(topic, f"http://{address}"))[1]
+    assert (
+        f"the schema registry at http://{address}: cannot connect"
+        in check(avro_config(topic, f"http://{address}"))[1]
+    )
     assert "gives nothing yet" in check(avro_config(topic, registry.url))[1]
     topic.send([{"time": 1}] * 20)
     status, said = check(avro_config(topic, registry.url))
-    assert (status, "doesn't start with a schema's id; check the source's `format`" in said) == (2, True), said
+    assert (status, "doesn't start with a schema's id; check the source's `format`" in said) == (2, True), (
+        said
+    )
 
 
 @pytest.mark.parametrize("fault", ["away", "replica behind"])
@@ -120,7 +135,7 @@ def test_a_batch_counts_as_unread_until_its_schema_is_known(registry, fault, mon
 
 
 def test_a_kill_while_the_registry_is_away_loses_nothing(tmp_path, registry):
-    topic, writer = Topic(), Writer(registry.url)
+    topic, writer, start = Topic(), Writer(registry.url), int(time.time()) - 200
     registry.authorization = "Basic " + b64encode(b"ann:s3cret").decode()
     old, new = writer.avro(record(**PAYMENT)), writer.avro(record(coupon=["null", "string"], **PAYMENT))
     with Receiver() as receiver:
@@ -130,11 +145,13 @@ def test_a_kill_while_the_registry_is_away_loses_nothing(tmp_path, registry):
         def spikes():
             return {one["id"]: one["time"] for one in receiver.accepted if one["value"] == 900}
 
-        topic.send([*map(old, payments(0, 100, [90])), cut := old(payments(0, 1)[0])[:-1]], partition=0)
+        topic.send(
+            [*map(old, payments(0, 100, [90], start)), cut := old(payments(0, 1)[0])[:-1]], partition=0
+        )
         with Running(tmp_path, content) as first:
             until(lambda: spikes() and first.metric("rows_total") == 101)
             registry.refusal = 503
-            topic.send(map(new, payments(100, 200, [150])), partition=0)
+            topic.send(map(new, payments(100, 200, [150], start)), partition=0)
             until(lambda: "schema registry" in first.get("/healthz").text)
         with Running(tmp_path, content) as second:
             until(lambda: "HTTP 503" in second.get("/healthz").text)
@@ -158,7 +175,10 @@ def test_the_sinks_are_told_of_a_registry_that_is_away(tmp_path, registry, monke
         run = threading.Thread(target=service.run, args=[avro_config(topic, registry.url, **more), stopping])
         run.start()
         try:
-            assert f"schema registry at {registry.url}: HTTP 500" in until(lambda: receiver.accepted)[0]["message"]
+            assert (
+                f"schema registry at {registry.url}: HTTP 500"
+                in until(lambda: receiver.accepted)[0]["message"]
+            )
             registry.refusal = None
             until(lambda: len(receiver.accepted) > 1)
         finally:

@@ -106,7 +106,9 @@ def test_a_registry_may_give_protobuf_as_text(url, shop):
     money = writer.reference("common/money.proto", COMMON, "PROTOBUF")
     number = writer.client.register_schema(f"{money.subject}-events", Schema(EVENTS, "PROTOBUF", [money]))
     body = number.to_bytes(5) + b"\2\2" + shop("shop.Payment")(total={"cents": 5}).SerializeToString()
-    assert read(decoder_for(format="protobuf", schema_registry=url), [body], "total.cents") == {"total.cents": [5]}
+    assert read(decoder_for(format="protobuf", schema_registry=url), [body], "total.cents") == {
+        "total.cents": [5]
+    }
 
 
 @pytest.mark.parametrize("settings", [{"format": "json_schema"}, {"schema_registry": "http://127.0.0.1:1"}])
@@ -160,8 +162,14 @@ def test_the_next_address_is_tried(registry):
 @pytest.mark.parametrize(
     ("authorization", "settings"),
     [
-        ("Basic " + b64encode(b"ann:s3cret").decode(), lambda url, secret: {"url": url, "username": "ann", "password": secret}),
-        ("Basic " + b64encode(b"ann:s3cret").decode(), lambda url, secret: url.replace("//", f"//ann:{secret}@")),
+        (
+            "Basic " + b64encode(b"ann:s3cret").decode(),
+            lambda url, secret: {"url": url, "username": "ann", "password": secret},
+        ),
+        (
+            "Basic " + b64encode(b"ann:s3cret").decode(),
+            lambda url, secret: url.replace("//", f"//ann:{secret}@"),
+        ),
         ("Bearer s3cret", lambda url, secret: {"url": url, "token": f"{secret}\n"}),
         ("Own s3cret", lambda url, secret: {"url": url, "headers": {"Authorization": f"Own {secret}"}}),
     ],
@@ -181,7 +189,8 @@ def test_credentials_are_sent_and_never_shown(authorization, settings):
 
 def test_tls_in_both_directions(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -passout pass:phrase -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    make = "openssl req -x509 -newkey rsa:2048 -passout pass:phrase -subj /CN=registry"
+    make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
     context.load_cert_chain(certificate, key, "phrase")
@@ -210,7 +219,10 @@ def test_tls_in_both_directions(tmp_path):
         ({"format": "avro", "schema": "a.avsc"}, "did you mean 'schema_file'"),
         ({"format": "avro", "schema_registry": "localhost:8081"}, "starts with https:// or http://"),
         ({"schema_registry": {"url": "http://a", "password": "b"}}, "give a `username` and its `password`"),
-        ({"schema_registry": "http://a", "message_type": "A"}, "is for `format: protobuf` with a `schema_file`"),
+        (
+            {"schema_registry": "http://a", "message_type": "A"},
+            "is for `format: protobuf` with a `schema_file`",
+        ),
     ],
 )
 def test_bad_settings_are_refused(settings, words):
