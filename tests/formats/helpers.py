@@ -108,9 +108,10 @@ class Writer:
 
         return _bound(ProtobufSerializer(kind, self.client))
 
-    def json(self, schema):
+    def json(self):
         from confluent_kafka.schema_registry.json_schema import JSONSerializer
 
+        schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Event", "type": "object"}
         return _bound(JSONSerializer(json.dumps(schema), self.client))
 
 

@@ -113,13 +113,13 @@ def test_a_registry_may_give_protobuf_as_text(url, shop):
 
 @pytest.mark.parametrize("settings", [{"format": "json_schema"}, {"schema_registry": "http://127.0.0.1:1"}])
 def test_json_schema_needs_no_registry(url, settings):
-    write = Writer(url).json({"title": "Event", "type": "object"})
+    write = Writer(url).json()
     bodies = [write({"card": {"country": "DE"}}), None, b'{"card": {"country": "FR"}}']
     assert read(decoder_for(**settings), bodies) == {"card.country": ["DE", "FR"]}
 
 
 def test_a_schema_of_another_format_is_named(url):
-    body = Writer(url).json({"title": "Event", "type": "object"})({})
+    body = Writer(url).json()({})
     decoder = decoder_for(format="avro", schema_registry=url)
     assert read(decoder, [body], "a") == {"a": []}
     assert "the source needs `format: json-schema`" in decoder.fault(body)
