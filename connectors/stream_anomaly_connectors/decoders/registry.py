@@ -1,7 +1,7 @@
 """A Schema Registry with Confluent's API, and the two requests that reading needs."""
 
 from contextlib import suppress
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import quote
 
 import httpx
@@ -83,13 +83,15 @@ class Registry:
                     seen.add(one.name)
                     version = f"subjects/{quote(one.subject, safe='')}/versions/{one.version}"
                     needed = f"version {one.version} of {one.subject!r}, which {what} refers to"
-                    add(one.name, self._get(version, needed, deleted="true", **form))
+                    add(one.name, self._get(version, needed, {"deleted": "true", **form}))
             texts[name] = registered.schema
 
-        add("", self._get(path, what, **form) if form else own)
+        add("", self._get(path, what, form) if form else own)
         return kind, texts
 
-    def _get(self, path: str, what: str, forbidden_is_unknown: bool = False, **query: Any) -> _Registered:
+    def _get(
+        self, path: str, what: str, query: dict[str, str] | None = None, forbidden_is_unknown: bool = False
+    ) -> _Registered:
         for url in self._urls:
             name = f"the schema registry at {public(url)}"
             try:

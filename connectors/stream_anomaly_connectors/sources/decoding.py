@@ -54,7 +54,7 @@ class DecodingReader:
 
     def _prepare(self, bodies: Bodies, delay: float) -> None:
         """In a thread that holds up neither the loop nor the exit, as an executor's would."""
-        self._attempt = attempt = Future()
+        self._attempt = attempt = Future[None]()
 
         def work() -> None:
             time.sleep(delay)

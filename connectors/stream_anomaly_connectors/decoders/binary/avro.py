@@ -197,9 +197,9 @@ class _Compiler:
     def _either(self, ways: Sequence[tuple[list[int], Any, Wanted, tuple[str, ...]]]) -> None:
         """Each way is the jump that leads to it, and its value."""
         exits = []
-        for jump, *value in ways:
+        for jump, schema, wanted, path in ways:
             jump[2] = len(self._plan.rows)
-            self._value(*value)
+            self._value(schema, wanted, path)
             exits.append(self._emit(kernels.JUMP))
         for jump in exits:
             jump[2] = len(self._plan.rows)

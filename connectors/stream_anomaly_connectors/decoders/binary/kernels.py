@@ -38,7 +38,7 @@ _DEEPEST = 256
 @inline
 def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
     """The number and what follows it, which is past `end` if it is broken."""
-    number = 0
+    number: Any = 0
     for shift in range(0, 70, 7):
         if at >= end:
             break
@@ -57,10 +57,10 @@ def _zigzag(data: Array, at: int, end: int) -> tuple[int, int]:
 
 @inline
 def _bits(data: Array, at: int, end: int, size: int) -> int:
-    number = 0
+    number: Any = 0
     for place in range(min(size, end - at)):
         number |= np.int64(data[at + place]) << 8 * place
-    return number
+    return int(number)
 
 
 @inline

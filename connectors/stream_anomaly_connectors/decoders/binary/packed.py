@@ -56,4 +56,4 @@ class Packed:
 
     def schema_ids(self) -> Ints:
         """Of messages whose header has been taken off."""
-        return self.data[self.starts[:, None] + np.arange(-4, 0)].view(">u4").ravel().astype(np.int64)
+        return np.ravel(self.data[self.starts[:, None] + np.arange(-4, 0)].view(">u4")).astype(np.int64)
