@@ -19,6 +19,8 @@ from stream_anomaly.zone import check_zone
 
 AGGREGATES = ("count", "sum", "mean", "min", "max", "median", "gini", "ratio", "distinct")
 _MOST_DIMENSIONS = 8
+_LEAST_DISK = 10_000_000  # bytes
+_USUALLY_PUBLISHED, _MOST_PUBLISHED = 500, 10_000  # series of one monitor
 _NEVER = 2**62  # nanoseconds; over a century
 _NAMES_SOURCES = re.compile(r"""(_topic|_source|and|or|not|in|like|'[^']*'|[^\w'])+""", re.IGNORECASE)
 _PERCENTILE = re.compile(r"p\d\d?(\.\d+)?")
@@ -67,6 +69,7 @@ class MonitorConfig(Settings):
     annotations: dict[str, str] = Field(default_factory=dict)
     expire: Duration | None = Field(None, gt=0)
     memory: ByteSize = Field(ByteSize(8 << 30), gt=0)
+    publish: int = Field(0, ge=0, le=_MOST_PUBLISHED)  # the most series whose figures go on /metrics
     _shard_filter: str | None = None
 
     @property
@@ -120,6 +123,11 @@ class MonitorConfig(Settings):
                 f"{name} is a parameter of the detector: write `detector: {{type: ..., {name}: ...}}`"
             )
         return given
+
+    @field_validator("publish", mode="before")
+    @classmethod
+    def _on_or_off(cls, given: Any) -> Any:
+        return _USUALLY_PUBLISHED * given if isinstance(given, bool) else given
 
     @field_validator("key", "dimensions", "value", "keep")
     @classmethod
@@ -194,6 +202,14 @@ class SparkConfig(Settings):
 class ConsoleConfig(Settings):
     token: SecretStr | None = None  # None: one is made, and kept in the state folder
     url: str | None = None  # where browsers reach it; None: the `metrics` address
+    disk: ByteSize = ByteSize(2_000_000_000)  # for scores; 0 keeps none
+
+    @field_validator("disk")
+    @classmethod
+    def _none_or_enough(cls, size: ByteSize) -> ByteSize:
+        if size and size < _LEAST_DISK:
+            raise ValueError("write at least 10MB, or 0 to keep no scores")
+        return size
 
 
 class Config(Settings):

@@ -21,8 +21,9 @@ from stream_anomaly.parsing.tables import as_table
 from stream_anomaly.parsing.wall_clock import wall_clock
 from stream_anomaly.runners.files import Input, open_files, open_table
 from stream_anomaly.runners.replay import OnScores, replay
+from stream_anomaly.ui.incident import Incident
 from stream_anomaly.ui.report import notebook
-from stream_anomaly.ui.report.incidents import Incident, incidents_of
+from stream_anomaly.ui.report.incidents import incidents_of
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | None
 

@@ -126,7 +126,8 @@ def replay(
             summary.print_choices(None if settings.time else source.time, source.numbers)
             with progress_bar(lambda: source.progress):
                 saved = warm_start.saved if warm_start else None
-                replayed = runner.replay(source, settings, open_scores, not state, saved, observers)
+                on_start = warm_start.record if warm_start else lambda _: None
+                replayed = runner.replay(source, settings, open_scores, not state, saved, observers, on_start)
         undelivered = warm_start.finish(replayed) if warm_start else []
     if alerts:
         outputs.write_lines(alerts, replayed.alerts)

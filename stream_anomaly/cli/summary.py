@@ -10,8 +10,9 @@ from stream_anomaly.cli.outputs import STANDARD, replacing
 from stream_anomaly.cli.terminal import Cell, note, print_table, printable
 from stream_anomaly.engine.observer import Observer
 from stream_anomaly.runners.replay import Replayed
+from stream_anomaly.ui.incident import Incident
 from stream_anomaly.ui.plots.style import counted
-from stream_anomaly.ui.report.incidents import Incident, incidents_of, start_times, strongest_first
+from stream_anomaly.ui.report.incidents import incidents_of, start_times, strongest_first
 from stream_anomaly.ui.report.recording import Recording
 from stream_anomaly.ui.report.sparklines import ASCII, BLOCKS, MOST_INCIDENTS, Sparklines
 

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from anyio import CapacityLimiter, to_thread
 from starlette import routing
 from starlette.applications import Starlette
@@ -16,7 +17,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
 from stream_anomaly.config import ConsoleConfig
-from stream_anomaly.console import access, http
+from stream_anomaly.console import access, http, page
 from stream_anomaly.console.address import default_url
 from stream_anomaly.console.api import Call, NotFound, Route, Unavailable
 from stream_anomaly.errors import InputError
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 MOST_BODY = 64 << 10  # bytes
 _STATUSES: dict[type, int] = {NotFound: 404, Unavailable: 503}
 _PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+_encode = msgspec.json.Encoder(enc_hook=np.ndarray.tolist).encode
 
 
 class Console:
@@ -47,7 +50,7 @@ class Console:
         self, metrics: Callable[[], bytes], trouble: Callable[[], str | None], routes: Iterable[Route] = ()
     ) -> Iterator[None]:
         # Each kind of request has its own threads, so a queue of charts holds up no scrape or action.
-        scrapes, reads, actions = CapacityLimiter(1), CapacityLimiter(1), CapacityLimiter(4)
+        scrapes, reads, first_use, actions = map(CapacityLimiter, (1, 1, 1, 4))
 
         async def scrape(_: Request) -> Response:
             body = await to_thread.run_sync(self._budget.charging, metrics, limiter=scrapes)
@@ -55,6 +58,14 @@ class Console:
 
         async def health(_: Request) -> Response:
             return PlainTextResponse(f"{why}\n", 503) if (why := trouble()) else PlainTextResponse("ok\n")
+
+        async def file(request: Request) -> Response:
+            files = await to_thread.run_sync(page.served, limiter=first_use)
+            if not (found := files.get(request.scope["path"])):
+                raise HTTPException(404)
+            if "gzip" in request.headers.get("accept-encoding", ""):
+                return Response(found.zipped, headers=found.headers | {"content-encoding": "gzip"})
+            return Response(found.content, headers=found.headers)
 
         api = [
             routing.Route(
@@ -66,6 +77,8 @@ class Console:
         ]
         app = Starlette(
             routes=[
+                routing.Route("/", file),
+                routing.Route("/assets/{name:path}", file),
                 routing.Route("/metrics", scrape),
                 routing.Route("/healthz", health),
                 routing.Route("/api/session", self._sign_in, methods=["POST"]),
@@ -117,7 +130,7 @@ async def _body(request: Request) -> bytes:
 
 
 def _json(content: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(content), status, _PRIVATE, "application/json")
+    return Response(_encode(content), status, _PRIVATE, "application/json")
 
 
 async def _refusal(_: Request, error: Exception) -> Response:

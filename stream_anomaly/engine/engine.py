@@ -13,7 +13,7 @@ from stream_anomaly.engine import saving
 from stream_anomaly.engine.alert_builder import abandoned
 from stream_anomaly.engine.expectations import Expectations
 from stream_anomaly.engine.monitor import Monitor
-from stream_anomaly.engine.observer import Observer
+from stream_anomaly.engine.observer import Kind, Observer
 from stream_anomaly.engine.reconcile import reconcile
 from stream_anomaly.engine.sources import SourceProgress
 from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
@@ -50,7 +50,7 @@ class Engine:
             inhibitors = [self._monitors[inhibitor.name] for inhibitor in config.inhibitors(own)]
             self._monitors[own.name] = Monitor(config, own, inhibitors, self.skipped, on_scores)
 
-    def observe(self, kinds: Iterable[type[Observer]]) -> Self:
+    def observe(self, kinds: Iterable[Kind]) -> Self:
         """Gives each monitor an observer of each kind."""
         for kind, monitor in product(kinds, self._monitors.values()):
             monitor.observers.append(kind(monitor.config, monitor.series))

@@ -340,6 +340,8 @@ class Monitor:
             self.counters.forget(series)
         self.learning.forget(series)
         self.judge.forget(series)
+        for observer in self.observers if len(series) else ():
+            observer.forgot(series)
         if self.slices:
             self.slices.forget(series)
 

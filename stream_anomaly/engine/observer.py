@@ -14,6 +14,8 @@ from stream_anomaly.engine.scores import Scored
 from stream_anomaly.engine.series import Series
 from stream_anomaly.points import Floats, Ints, Verdicts
 
+Kind = Callable[[MonitorConfig, Series], "Observer"]
+
 
 class SliceValues(NamedTuple):
     time: Ints
@@ -21,7 +23,7 @@ class SliceValues(NamedTuple):
 
 
 class Observer(ABC):
-    """For replays, in which a series keeps its number."""
+    """A series keeps its number throughout a replay. In a live run, `forgot` frees it for another."""
 
     def __init__(self, monitor: MonitorConfig, series: Series) -> None:
         self.monitor, self.series = monitor, series
@@ -36,6 +38,9 @@ class Observer(ABC):
 
     def sliced(self, series: int, buckets: SliceValues) -> None:  # noqa: B027
         """The next buckets of a series that has dimensions, just after the alerts that they brought."""
+
+    def forgot(self, series: Ints) -> None:  # noqa: B027
+        """These series have expired."""
 
 
 def as_one(parts: Sequence[Scored]) -> Scored:

@@ -10,7 +10,7 @@ from stream_anomaly.alert import Alert
 from stream_anomaly.config import Config
 from stream_anomaly.engine.alert_builder import is_escalation
 from stream_anomaly.engine.engine import Engine
-from stream_anomaly.engine.observer import Observer
+from stream_anomaly.engine.observer import Kind
 from stream_anomaly.engine.wording import looks_like_counter
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.files import Input
@@ -40,12 +40,13 @@ def replay(
     scores: Callable[[], AbstractContextManager[OnScores | None]] = nullcontext,
     finish: bool = True,
     saved: Stored | None = None,
-    observers: Sequence[type[Observer]] = (),
+    observers: Sequence[Kind] = (),
+    on_start: Callable[[Engine], None] = lambda _: None,
 ) -> Replayed:
     """`scores` opens the place for scores, empty; it is opened anew if the rows turn out to need sorting.
 
     Without `finish` the last buckets stay open, for a live run or a further replay to go on with.
-    `saved` is what an earlier replay left.
+    `saved` is what an earlier replay left. `on_start` gets the restored engine, each time that it starts.
     """
     config = config.with_values(source.numbers)
 
@@ -54,6 +55,7 @@ def replay(
             pipeline = Pipeline(config, "sorted", on_scores)
             engine = pipeline.engine.observe(observers).with_escalations()
             alerts = pipeline.restore(saved) if saved else []
+            on_start(engine)
             for rows in source.batches(sort):
                 alerts += pipeline.step(rows)
             alerts += pipeline.finish() if finish else pipeline.flush()

@@ -121,7 +121,7 @@ def console_settings(config: Config) -> ConsoleConfig:
             raise InputError("the token must not be empty, and only ASCII can be sent in a header")
         if url and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[\w.~%/-]*)?", url):
             raise InputError("write the url like https://anomaly.example.com, with no password or query")
-    return ConsoleConfig(token=token, url=url or None)
+    return ConsoleConfig(token=token, url=url or None, disk=given.disk)
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,6 +65,13 @@ class Database:
     def read(self, query: str, *values: object) -> list[Any]:
         with self._turn:
             return self._connection.execute(query, values).fetchall()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """A connection of its own, for long reads that must keep no write waiting."""
+        with closing(sqlite3.connect(f"{self._path.resolve().as_uri()}?mode=ro", uri=True)) as connection:
+            connection.execute("BEGIN")
+            yield connection
 
     def write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         """One transaction. While the disk is full it is tried again, unless we are stopping."""

@@ -20,6 +20,7 @@ from stream_anomaly.points import Saved
 from stream_anomaly.saved import FORMAT, Stored
 from stream_anomaly.state import checkpoints, history, outbox
 from stream_anomaly.state.database import DISK_TROUBLE, Database, create, damaged, look_into
+from stream_anomaly.state.scores.store import ScoreStore
 
 _LARGEST_PAGE = 65536  # bytes; SQLite takes a system call or two for each page of a large array
 _JOURNAL = "CREATE TABLE journal (step INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, data BLOB NOT NULL)"
@@ -30,7 +31,7 @@ class StateFolder:
 
     def __init__(self, path: Path, stopping: threading.Event, spark: bool = False) -> None:
         self.path = path
-        self._lock = _locked(path)
+        self._lock, self.scores = _locked(path), ScoreStore(path / "scores.db")
         state, alerts = path / "state.db", path / "outbox.db"
         try:
             with reading(path) as (arrays, self.checkpoint_step, self.step):
@@ -83,11 +84,13 @@ class StateFolder:
             history.forget_old(connection)
             connection.execute(f"PRAGMA user_version = {FORMAT}")
 
+        self.scores.flush()  # the journal will no longer bring them back
         checkpoints.write(self._checkpoints, saved, step)
         self.checkpoint_step = step
         self.outbox.write(prune)
 
     def close(self) -> None:
+        self.scores.close()
         self._checkpoints.close()
         self.outbox.close()
         os.close(self._lock)

@@ -5,6 +5,7 @@ The tables are in the outbox's file, so they change in the same transactions.
 
 import sqlite3
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -39,12 +40,22 @@ CREATE TRIGGER IF NOT EXISTS no_receipts AFTER DELETE ON history BEGIN
     DELETE FROM receipts WHERE id = old.id;
 END"""
 
+_NO_SUMMARY = "NOT EXISTS (SELECT * FROM receipts WHERE summary = history.incident AND summary NOT NULL)"
+
 _decode = msgspec.json.Decoder(Alert).decode
 
 
 class Incident(NamedTuple):
     alerts: list[Alert]  # in the order in which they were raised
     open: bool
+
+
+class Receipt(NamedTuple):
+    sink: str
+    state: str  # delivered, or as in the outbox
+    at: int | None  # when it was delivered, in seconds
+    summary: str | None  # the incident of the summary that stood for it
+    refusal: str | None
 
 
 def add(connection: sqlite3.Connection, alert: Alert, lasting: bool) -> None:
@@ -66,5 +77,57 @@ def forget_old(connection: sqlite3.Connection) -> None:
 
 
 def find(database: Database, incident: str) -> Incident | None:
-    rows = database.read("SELECT alert, open FROM history WHERE incident = ? ORDER BY turn", incident)
+    with database.snapshot() as connection:
+        return one(connection, incident)
+
+
+def open_incidents(connection: sqlite3.Connection) -> list[Incident]:
+    alerts: dict[str, list[Alert]] = {}
+    query = f"""SELECT alert FROM history
+        WHERE incident IN (SELECT incident FROM history WHERE open = 1 AND {_NO_SUMMARY}) ORDER BY turn"""
+    for (text,) in connection.execute(query):
+        alerts.setdefault((alert := _decode(text)).incident, []).append(alert)
+    return [Incident(own, True) for own in alerts.values()]
+
+
+def past_incidents(connection: sqlite3.Connection) -> Iterator[Incident]:
+    """The latest to end comes first."""
+    query = f"""SELECT incident FROM history WHERE NOT open AND {_NO_SUMMARY} AND NOT EXISTS (
+        SELECT * FROM history AS other WHERE incident = history.incident AND (turn > history.turn OR open)
+        ) ORDER BY turn DESC"""
+    return _each(connection, query)
+
+
+def of_key(connection: sqlite3.Connection, monitor: str, labels: dict[str, str]) -> Iterator[Incident]:
+    query = f"""SELECT incident FROM history NOT INDEXED WHERE monitor = ? AND instr(alert, ?)
+        AND {_NO_SUMMARY} GROUP BY incident ORDER BY max(turn) DESC"""
+    return _each(connection, query, monitor, b'"labels":%s,"metric"' % msgspec.json.encode(labels))
+
+
+def in_summary(connection: sqlite3.Connection, summary: str) -> Iterator[Incident]:
+    query = "SELECT DISTINCT incident FROM receipts JOIN history USING (id) WHERE summary = ?"
+    return _each(connection, query, summary)
+
+
+def receipts(connection: sqlite3.Connection, alert: Alert) -> list[Receipt]:
+    """Of each sink that the alert was routed to. One in a summary has arrived when the summary has."""
+    query = """SELECT sink, state, NULL, summary, refusal FROM alerts INDEXED BY by_incident
+        WHERE incident = ? AND id = ? AND state != 'delivered'"""
+    found = {row[0]: Receipt(*row) for row in connection.execute(query, (alert.incident, alert.id))}
+    query = "SELECT sink, 'delivered', at, summary, NULL FROM receipts WHERE id = ?"
+    found |= {row[0]: Receipt(*row) for row in connection.execute(query, (alert.id,))}
+    for own in list(found.values()):
+        if own.summary and (summary := one(connection, own.summary)):
+            for sent in receipts(connection, summary.alerts[0]):
+                found[own.sink] = sent._replace(summary=own.summary, at=sent.at and max(sent.at, own.at or 0))
+    return sorted(found.values())
+
+
+def one(connection: sqlite3.Connection, incident: str) -> Incident | None:
+    query = "SELECT alert, open FROM history WHERE incident = ? ORDER BY turn"
+    rows = connection.execute(query, (incident,)).fetchall()
     return Incident([_decode(text) for text, _ in rows], bool(rows[-1][1])) if rows else None
+
+
+def _each(connection: sqlite3.Connection, query: str, *values: object) -> Iterator[Incident]:
+    return filter(None, (one(connection, incident) for (incident,) in connection.execute(query, values)))

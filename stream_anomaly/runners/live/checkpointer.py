@@ -11,6 +11,7 @@ import pyarrow as pa
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config
+from stream_anomaly.console.recorder import record_scores
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.coverage import Coverage
 from stream_anomaly.eventtime.tick import Tick
@@ -47,6 +48,7 @@ class Checkpointer:
 
         recovered = recover(config, self._config_text, folder)
         self.pipeline, self.config_changed = recovered.pipeline, recovered.config_changed
+        record_scores(self.pipeline.engine, folder.scores, config.console.disk)
         self.cursor = recovered.cursor  # the latest that is safe
         self._position = self.cursor.position
         self.inferred: Callable[[], Inferred | None] = lambda: self.cursor.inferred

@@ -9,6 +9,7 @@ import yaml
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting import notices
 from stream_anomaly.config import Config
+from stream_anomaly.console.recorder import record_scores
 from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.saved import FORMAT, Stored
@@ -43,6 +44,7 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
     pipeline, state = _pipeline(earlier), migrate(state, earlier)
     alerts, cursor = pipeline.restore(state), cursor_in(state)
     if has_journal:
+        record_scores(pipeline.engine, folder.scores, config.console.disk)
         for data in filter(None, folder.journal()):
             entry = read_entry(data, found, earlier)
             cursor = entry.cursor or cursor

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config
+from stream_anomaly.console.views import Views
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.saving import would_forget
 from stream_anomaly.runners import wiring
@@ -56,8 +57,9 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
         checkpointer.inferred = intake.inferred
         status = Status(source.describe(), checkpointer, folder, delivery)
         actions = ActionApi(checkpointer, folder.outbox, inbox := Inbox())
+        views = Views(status.standing, console.link)
         with (
-            console.serving(exposition(status.metrics), status.trouble, actions.routes()),
+            console.serving(exposition(status.metrics), status.trouble, views.routes() + actions.routes()),
             closing(inbox),
             delivery.running(stopping, console.link),
             closing(source.open(checkpointer.cursor.position)) as reader,

@@ -9,6 +9,8 @@ from prometheus_client.core import Metric
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.delivery import Delivery
+from stream_anomaly.console.gauges import Gauges, gauge_metrics
+from stream_anomaly.console.standing import Standing
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.wording import looks_like_counter
 from stream_anomaly.eventtime.tick import END
@@ -31,7 +33,7 @@ class Status:
             folder,
             delivery,
         )
-        self._pipeline = checkpointer.pipeline
+        self._follow()
         self._progress = Progress({}, {}, None, None)
         self._messages = self._losses = 0
         self._updated = self._counted = self._reminded = time.monotonic()
@@ -45,6 +47,8 @@ class Status:
 
     def update(self, progress: Progress, messages: int) -> None:
         """Logs a trouble when it begins, and then once a minute while it lasts."""
+        if self._pipeline is not self._checkpointer.pipeline:
+            self._follow()
         before, self._progress, self._updated = self._progress, progress, time.monotonic()
         self._messages, self._losses = self._messages + messages, self._losses + len(progress.lost)
         if remind := self._updated > self._reminded + REMIND_EVERY:
@@ -105,6 +109,28 @@ class Status:
         yield metric("checkpoints_total", "Checkpoints written.", checkpointer.checkpoints)
         yield metric("checkpoint_seconds_total", "Time spent on them.", checkpointer.checkpoint_seconds)
         yield from delivery_metrics(self._delivery)
+        yield from gauge_metrics(pipeline.engine.observers(Gauges))
+
+    def standing(self) -> Standing:
+        pipeline, trouble = self._pipeline, self.trouble()
+        is_cut_off = self._progress.trouble or self._progress.checked is None
+        return Standing(
+            pipeline.engine.config,
+            self._source,
+            self._delivery,
+            trouble,
+            dict.fromkeys(self._series, trouble) if trouble and is_cut_off else {},
+            pipeline.watermark if pipeline.watermark > -END else None,
+            self._series,
+            self._learning,
+            scores=self._folder.scores,
+            quieting=pipeline.actions.quieting,
+        )
+
+    def _follow(self) -> None:
+        """A change of config brings another pipeline."""
+        self._pipeline = self._checkpointer.pipeline
+        self._pipeline.engine.observe([Gauges])
 
     def _count(self) -> None:
         """Here, as the engine must not be looked into from the server's thread."""

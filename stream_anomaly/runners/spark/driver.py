@@ -9,7 +9,10 @@ from prometheus_client.core import Metric
 from pyspark.sql import DataFrame
 
 from stream_anomaly.alerting.delivery import Delivery
+from stream_anomaly.config import Config
+from stream_anomaly.console.standing import Standing
 from stream_anomaly.durations import SECOND
+from stream_anomaly.engine.engine import Summary
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Saved
 from stream_anomaly.runners.live.metrics import STALLED_AFTER, blindness, delivery_metrics, metric
@@ -38,6 +41,8 @@ class Driver:
         self._figures: list[Metric] = []
         self._batches, self._reported = 0, math.inf
         self._blindness: str | None = None
+        self._summaries: list[Summary] = []
+        self._watermark: int | None = None
         self.busy = threading.Lock()
         folder.checkpoint(setup, folder.checkpoint_step)
 
@@ -57,11 +62,17 @@ class Driver:
                 self._skipped.merge(shards.skipped)
                 self._skip_log.update(self._skipped)
                 self._blindness = blindness(reports[0].firing)
+                self._summaries, self._watermark = shards.summaries(), reports[0].watermark
                 self._figures, self._reported = list(_figures(shards, reports)), time.monotonic()
 
     def trouble(self) -> str | None:
         stalled = time.monotonic() - self._reported > self._job.trigger / SECOND + STALLED_AFTER
         return self._folder.trouble or ("stalled" if stalled else self._blindness)
+
+    def standing(self, config: Config, source: str) -> Standing:
+        series = {own.monitor: own.series for own in self._summaries}
+        learning = {own.monitor: own.learning for own in self._summaries}
+        return Standing(config, source, self._delivery, self.trouble(), {}, self._watermark, series, learning)
 
     def metrics(self) -> Iterator[Metric]:
         yield metric("batches_total", "Micro-batches judged.", self._batches)

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config, SparkConfig
+from stream_anomaly.console.views import Views
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.metrics import exposition
@@ -52,7 +54,8 @@ def run(content: Mapping[str, Any], master: str | None, stopping: threading.Even
             try:
                 with session(master, settings) as spark:
                     writer, driver = _plan(spark, settings, source, earlier, folder, delivery, watchdog)
-                    with console.serving(exposition(driver.metrics), driver.trouble):
+                    views = Views(partial(driver.standing, config, source.name), console.link)
+                    with console.serving(exposition(driver.metrics), driver.trouble, views.routes()):
                         running = writer.start()
                         log.info("reading %s on Spark in %d shards", source.name, settings.shards)
                         while not (stopping.is_set() or running.awaitTermination(1)):

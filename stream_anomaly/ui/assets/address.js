@@ -2,7 +2,7 @@
 
 export const read = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-function url(choices) {
+export function url(choices) {
   const given = Object.entries(choices).filter(([, value]) => value);
   return new URL(`#${new URLSearchParams(given)}`, location.href).href;
 }
@@ -15,3 +15,9 @@ export function link(choice) {
 
 // Changes the address without a new entry in the history. An empty value removes its name.
 export const replace = (changes) => history.replaceState(null, "", url({ ...read(), ...changes }));
+
+// The two times of a zoom that is written "from_to", or else null.
+export function spanIn(zoom = "") {
+  const span = zoom.split("_").map(Number);
+  return span.length === 2 && span[0] < span[1] && span.every((time) => new Date(time).getTime() === time) ? span : null;
+}

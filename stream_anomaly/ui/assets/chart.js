@@ -5,6 +5,7 @@ import { scrollOnSwipe } from "touch";
 
 const AROUND = 72; // points on either side of an incident
 const TICK_WIDTH = 85; // pixels
+export const HOW_TO_ZOOM = matchMedia("(pointer: coarse)").matches ? "Swipe sideways to zoom" : "Drag to zoom, double-click to go back";
 
 export class Chart {
   #node; #clock; #style; #onZoom;

@@ -1,7 +1,7 @@
 // What is known of the chosen incident, below its chart.
 
 import { link } from "address";
-import { badge, byId, element } from "dom";
+import { badge, byId, element, shareBars } from "dom";
 
 export function drawDetail(incident, clock) {
   byId("detail").hidden = !incident;
@@ -21,10 +21,5 @@ function outcome({ ending, end, lasted }, clock) {
 
 // A part is a name, a share, and its chart's name if that is another; null where it has none.
 function shares(incident, parts) {
-  const bars = parts.toSorted((a, b) => b[1] - a[1]).flatMap(([name, share, column = name]) => [
-    column === null ? element("b", {}, name) : element("a", { href: link({ incident: incident.id, column }) }, name),
-    element("i", { style: `width: ${100 * Math.min(Math.max(share, 0), 1)}%` }),
-    element("span", {}, `${Math.round(100 * share)}%`),
-  ]);
-  return element("div", { className: "shares" }, ...bars);
+  return shareBars(parts.map(([name, share, column = name]) => [name, share, column && link({ incident: incident.id, column })]));
 }

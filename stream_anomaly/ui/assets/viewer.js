@@ -1,6 +1,7 @@
 // The card with the chart: its title, the choice of column, and the zoom.
 
-import { around, Chart } from "chart";
+import { spanIn } from "address";
+import { around, Chart, HOW_TO_ZOOM } from "chart";
 import { amount, byId } from "dom";
 
 const WHOLE = "all"; // in the address; a span is "from_to"
@@ -46,17 +47,11 @@ export class Viewer {
   }
 }
 
-function spanIn(zoom = "") {
-  const span = zoom.split("_").map(Number);
-  return span.length === 2 && span[0] < span[1] && span.every((time) => new Date(time).getTime() === time) ? span : null;
-}
-
 function describe(series, { column, drawn, whole }) {
   byId("name").textContent = series.name;
   byId("metric").hidden = series.charts.length < 2;
   byId("metric").replaceChildren(...series.charts.map((own) => new Option(own.column, own.column, false, own.column === column)));
   const points = drawn < whole ? `${amount(drawn)} of ${amount(whole)} points, chosen for anomalies and extremes` : `All ${amount(whole)} points`;
-  const zoom = matchMedia("(pointer: coarse)").matches ? "Swipe sideways to zoom" : "Drag to zoom, double-click to go back";
-  byId("hint").textContent = `${points}. ${zoom}.`;
+  byId("hint").textContent = `${points}. ${HOW_TO_ZOOM}.`;
   byId("hint").hidden = false;
 }

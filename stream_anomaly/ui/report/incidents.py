@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,42 +10,9 @@ from stream_anomaly.alert import Alert
 from stream_anomaly.durations import format_duration
 from stream_anomaly.engine import wording
 from stream_anomaly.runners.replay import Replayed
+from stream_anomaly.ui.incident import Incident
 from stream_anomaly.ui.wall_clock import readings
 from stream_anomaly.zone import as_nanoseconds
-
-ENDINGS = {
-    "recovered": "recovered",
-    "new_normal": "became the new normal",
-    "expired": "closed as expired",
-    "superseded": "superseded by a worse incident",
-}
-
-
-class Incident(NamedTuple):
-    alert: Alert  # the one that fired, with the worst severity that the incident reached
-    resolution: Alert | None
-    ongoing: bool  # with `each`, an incident is one row: it has no resolution and is not ongoing
-    started: int
-    ended: int  # of an ongoing one, the last row's time
-    description: str
-
-    @property
-    def lasted(self) -> str:
-        length = format_duration(self.ended - self.started)
-        if self.ongoing:
-            return f"{length}, ongoing" if self.ended > self.started else "ongoing"
-        return length if self.resolution else ""
-
-    @property
-    def ending(self) -> str | None:
-        return ENDINGS[self.resolution.reason or "recovered"] if self.resolution else None
-
-    @property
-    def summary(self) -> str:
-        """The description, and how it ended unless it recovered."""
-        return (
-            self.description if self.ending in (None, "recovered") else f"{self.description}; {self.ending}"
-        )
 
 
 def incidents_of(replayed: Replayed) -> list[Incident]:

@@ -11,12 +11,13 @@ import pandas as pd
 from stream_anomaly.engine.scores import heading
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.points import Flags
+from stream_anomaly.ui.blame import excursions, is_to_blame
+from stream_anomaly.ui.chart import MILLISECOND, POINT, SHADING_AXIS, ChartPoints, chart
+from stream_anomaly.ui.incident import Incident
 from stream_anomaly.ui.plots.figures import Figure, figure
 from stream_anomaly.ui.plots.style import AMBER, RED, counted, escaped
-from stream_anomaly.ui.report.blame import excursions, is_to_blame
-from stream_anomaly.ui.report.chart import MILLISECOND, SHADING_AXIS, chart
-from stream_anomaly.ui.report.incidents import Incident, start_times, strongest_first
-from stream_anomaly.ui.report.recording import POINT, ChartPoints, downsampled
+from stream_anomaly.ui.report.incidents import start_times, strongest_first
+from stream_anomaly.ui.report.recording import downsampled
 from stream_anomaly.ui.wall_clock import time_axis
 
 _MOST_ROWS = 10

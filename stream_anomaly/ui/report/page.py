@@ -12,20 +12,18 @@ import numpy as np
 from stream_anomaly.engine import wording
 from stream_anomaly.engine.alert_builder import digest
 from stream_anomaly.runners.replay import Replayed
+from stream_anomaly.ui.chart import MILLISECOND, POINT, STYLE, ChartPoints, chart, zone_rules
+from stream_anomaly.ui.incident import ENDINGS, Incident
 from stream_anomaly.ui.pages import standalone
-from stream_anomaly.ui.plots.style import CONFIG, FONT
-from stream_anomaly.ui.report.chart import MILLISECOND, SHADING_AXIS, chart
-from stream_anomaly.ui.report.incidents import ENDINGS, Incident, incidents_of, strongest_first
+from stream_anomaly.ui.report.incidents import incidents_of, strongest_first
 from stream_anomaly.ui.report.recording import (
-    POINT,
     CausePoints,
-    ChartPoints,
     Recording,
     by_chart,
     concatenated,
     downsampled,
 )
-from stream_anomaly.zone import as_datetime, clock_changes
+from stream_anomaly.zone import as_datetime
 
 MOST_BYTES = 15_000_000
 BUDGETS = 400_000, 240_000, 120_000, 60_000  # of points, tried in turn
@@ -67,6 +65,7 @@ def write_report(replayed: Replayed, source: str, path: Path) -> None:
 
 def _content(replayed: Replayed, source: str, selection: _Selection, budget: int) -> dict[str, Any]:
     shown = _downsampled(selection.entries, budget)
+    times = np.array([*_span(replayed), replayed.clock or 0])
     return {
         "source": source,
         "about": _about(replayed),
@@ -74,8 +73,8 @@ def _content(replayed: Replayed, source: str, selection: _Selection, budget: int
         "notes": [*_left_out(selection, shown), *replayed.notes],
         "incidents": list(_rows(selection.incidents[:MOST_INCIDENTS], shown)),
         "series": [_series(entry) for entry in shown],
-        "zone": _zone(replayed),
-        "plot": {"config": CONFIG, "font": FONT, "shadingAxis": SHADING_AXIS},
+        "zone": zone_rules(replayed.engine.config.timezone, times),
+        "plot": STYLE,
     }
 
 
@@ -178,15 +177,6 @@ def _left_out(selection: _Selection, shown: list[_ListedSeries]) -> Iterator[str
 def _sizes(points: ChartPoints) -> tuple[int, int]:
     """How many points a chart holds, and how many there were before downsampling."""
     return len(points), int(points["position"][-1]) + 1
-
-
-def _zone(replayed: Replayed) -> dict[str, list[int]]:
-    """The page gets the zone's rules from here, since a browser's zone database may differ."""
-    zone, times = replayed.engine.config.timezone, np.array([*_span(replayed), replayed.clock or 0])
-    if zone == "UTC":
-        return {"changes": [], "offsets": [0]}
-    changes, offsets = clock_changes(zone, times)
-    return {"changes": (changes // MILLISECOND).tolist(), "offsets": (offsets // MILLISECOND).tolist()}
 
 
 def _rows(incidents: list[Incident], shown: list[_ListedSeries]) -> Iterator[dict[str, Any]]:

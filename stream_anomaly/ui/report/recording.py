@@ -1,10 +1,9 @@
 """Keeps the points for the report's charts as a replay runs, in space that doesn't grow with its length."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.config import MonitorConfig
@@ -14,19 +13,11 @@ from stream_anomaly.engine.readings import Reading
 from stream_anomaly.engine.scores import Scored
 from stream_anomaly.engine.series import Series
 from stream_anomaly.points import Flags, Ints
+from stream_anomaly.ui.blame import marked
+from stream_anomaly.ui.chart import POINT, ChartPoints
 from stream_anomaly.ui.plots.downsampling import extremes, near
-from stream_anomaly.ui.report.blame import excursions, is_to_blame
 from stream_anomaly.ui.report.causes import CauseCharts
 from stream_anomaly.zone import from_text
-
-POINT = np.dtype(
-    [(name, np.int64) for name in ("chart", "position", "time")]  # the position counts the chart's points
-    + [(name, np.float64) for name in ("value", "expected", "lower", "upper", "score")]
-    + [("anomaly", np.bool_)],
-    align=True,
-)
-ChartPoints = NDArray[Any]
-"""Of the type POINT, in order of chart and position."""
 
 _MOST_IN_MEMORY = 400_000  # points
 _FEWEST, _MOST = 16, 20_000  # in one chart, besides anomalies and their surroundings
@@ -62,9 +53,9 @@ class Recording(Observer):
         self._causes.sliced(series, buckets)
 
     def scored(self, scored: Scored) -> None:
-        marked = self._marked(scored)
+        blamed = marked(scored, self.width)
         for column in range(self.width):
-            if len(points := self._column(scored, column, marked[:, column])):
+            if len(points := self._column(scored, column, blamed[:, column])):
                 self._number(points)
                 self._parts.append(points)
                 self._unmerged += len(points)
@@ -111,15 +102,6 @@ class Recording(Observer):
 
     def _wanted(self, series: Sequence[int]) -> Flags:
         return np.isin(np.arange(len(self._counts)) // self.width, series)
-
-    def _marked(self, scored: Scored) -> Flags:
-        """Points x charts: where an anomaly is drawn. The chart of a score has them all."""
-        arrivals, verdicts, anomaly = scored
-        marked = anomaly[:, None].repeat(self.width, axis=1)
-        figures = (arrivals.values, verdicts.expected, verdicts.lower, verdicts.upper)
-        own = excursions(*(figure[anomaly] for figure in figures))
-        marked[anomaly, : self.series.columns] = is_to_blame(own, own.max(axis=1, keepdims=True))
-        return marked
 
     def _column(self, scored: Scored, column: int, anomaly: Flags) -> ChartPoints:
         arrivals, verdicts, _ = scored

@@ -1,18 +1,41 @@
-"""One series' chart, as plotly traces: for the report's page and for `Result.plot` alike."""
+"""One series' chart, as plotly traces: for the report, the console and `Result.plot` alike."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_anomaly.engine.wording import number
 from stream_anomaly.points import Floats, Ints
-from stream_anomaly.ui.plots.style import AMBER, BLUE, GREY, RED, Spec, band, dots, line, translucent
-from stream_anomaly.ui.report.incidents import Incident
-from stream_anomaly.ui.report.recording import POINT, ChartPoints
+from stream_anomaly.ui.incident import Incident
+from stream_anomaly.ui.plots.style import (
+    AMBER,
+    BLUE,
+    CONFIG,
+    FONT,
+    GREY,
+    RED,
+    Spec,
+    band,
+    dots,
+    line,
+    translucent,
+)
+from stream_anomaly.zone import clock_changes
+
+POINT = np.dtype(
+    [(name, np.int64) for name in ("chart", "position", "time")]  # the position counts the chart's points
+    + [(name, np.float64) for name in ("value", "expected", "lower", "upper", "score")]
+    + [("anomaly", np.bool_)],
+    align=True,
+)
+ChartPoints = NDArray[Any]
+"""Of the type POINT, in order of chart and position."""
 
 MILLISECOND = 1_000_000
 SHADING_AXIS = {"range": [0, 1], "visible": False, "fixedrange": True}
+STYLE = {"config": CONFIG, "font": FONT, "shadingAxis": SHADING_AXIS}  # for chart.js
 _NO_DATA = "#9a6fd6"
 
 
@@ -49,6 +72,14 @@ def chart(points: ChartPoints, incidents: Sequence[Incident]) -> Chart:
         | {"hoverinfo": "skip"},
     ]
     return Chart(points["time"] // MILLISECOND, traces, shading)
+
+
+def zone_rules(zone: str, times: Ints) -> dict[str, list[int]]:
+    """For clock.js, since a browser's zone database may differ."""
+    if zone == "UTC":
+        return {"changes": [], "offsets": [0]}
+    changes, offsets = clock_changes(zone, times)
+    return {"changes": (changes // MILLISECOND).tolist(), "offsets": (offsets // MILLISECOND).tolist()}
 
 
 def _shade(name: str, colour: str, spans: list[tuple[int, int]]) -> Spec:

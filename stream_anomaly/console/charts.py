@@ -1,0 +1,76 @@
+"""A series' stored points, as columns for programs and as a chart for the page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stream_anomaly.alert import FIGURES
+from stream_anomaly.durations import MINUTE, WEEK
+from stream_anomaly.points import Floats
+from stream_anomaly.state.scores.points import OFFSETS, StoredPoints
+from stream_anomaly.ui.chart import MILLISECOND, POINT, ChartPoints, chart
+from stream_anomaly.ui.incident import Incident
+from stream_anomaly.ui.plots.downsampling import downsample
+from stream_anomaly.ui.plots.style import GREEN, Spec, line
+from stream_anomaly.zone import from_local, to_local
+
+_MOST_DRAWN = 1500  # points, and up to as many anomalies
+_AROUND = 72  # points on either side of an incident
+
+Span = tuple[int, int]
+
+
+def unpacked(stored: StoredPoints) -> ChartPoints:
+    points = np.zeros(len(stored), POINT)
+    for name in ("time", "value", "score", "anomaly"):
+        points[name] = stored[name]
+    for name in OFFSETS:
+        points[name] = stored["value"] + stored[name]
+    return points
+
+
+def within(points: ChartPoints, span: Span) -> ChartPoints:
+    return points[(points["time"] >= span[0]) & (points["time"] <= span[1])]
+
+
+def columns(points: ChartPoints) -> dict[str, list[Any]]:
+    figures = {name: points[name].tolist() for name in (*FIGURES, "anomaly")}
+    return {"time": (points["time"] // MILLISECOND).tolist(), **figures}
+
+
+def around(points: ChartPoints, incident: Incident) -> Span:
+    times, start, end = points["time"], incident.started, incident.ended
+    first, last = np.searchsorted(times, [start, end]).tolist()
+    margin = max(_AROUND, (last - first) // 2)
+    before = min(times.item(max(first - margin, 0)), start - max((end - start) // 3, MINUTE))
+    return before, max(times.item(min(last + margin, len(times) - 1)), end)
+
+
+def drawn(points: ChartPoints, span: Span, incidents: Sequence[Incident], zone: str) -> dict[str, Any]:
+    """Without `x` if there is no point in the span."""
+    shown = within(points, span)
+    about = {"span": [time // MILLISECOND for time in span], "whole": len(shown)}
+    if not len(shown):
+        return about
+    odd = np.flatnonzero(shown["anomaly"])
+    odd = odd[downsample(shown["value"][odd], odd[:0], _MOST_DRAWN)]
+    shown = shown[downsample(shown["value"].copy(), odd, _MOST_DRAWN)]
+    overlapping = [own for own in incidents if own.started <= span[1] and own.ended >= span[0]]
+    x, traces, shading = chart(shown, overlapping)
+    traces[1]["showlegend"] = not np.isnan(shown["lower"]).all()  # a slice has no band
+    traces[2:2] = _week_before(points, x * MILLISECOND, zone)
+    return about | {"drawn": len(shown), "x": x, "traces": traces, "shading": shading}
+
+
+def _week_before(points: ChartPoints, times: np.ndarray, zone: str) -> list[Spec]:
+    """At the same readings of the wall clock. It has the chart's own times, so a hover shows both."""
+    earlier, known = from_local(to_local(times, zone) - WEEK, zone), points["time"]
+    after = np.searchsorted(known, earlier).clip(max=len(known) - 1)
+    gap = known[after] - known[(after - 1).clip(0)]
+    steps = np.diff(known[max(after[0] - _AROUND, 0) : after[-1] + _AROUND])
+    is_close = gap <= 5 * np.quantile(steps, 0.9) if len(steps) else False
+    values: Floats = np.interp(earlier - known[0], known - known[0], points["value"], np.nan, np.nan)
+    values[~(is_close | (known[after] == earlier))] = np.nan
+    trace = line("a week before", GREEN, 1.2, "dot", y=values, hovertemplate="%{y:,.6~r}", legendrank=4)
+    return [trace] if np.isfinite(values).any() else []
