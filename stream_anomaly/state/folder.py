@@ -43,7 +43,8 @@ class StateFolder:
             if not state.exists():
                 create(state, checkpoints.SCHEMA, page_bytes=_LARGEST_PAGE)
             self._checkpoints, self.outbox = Database(state, stopping), Database(alerts, stopping)
-            self.outbox.write(lambda connection: connection.executescript(history.SCHEMA))
+            if not self.outbox.read(history.IS_COMPLETE):
+                self.outbox.write(lambda connection: connection.executescript(history.SCHEMA))
         except (InputError, OSError, sqlite3.Error) as error:
             os.close(self._lock)
             raise (

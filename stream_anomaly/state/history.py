@@ -39,6 +39,7 @@ END;
 CREATE TRIGGER IF NOT EXISTS no_receipts AFTER DELETE ON history BEGIN
     DELETE FROM receipts WHERE id = old.id;
 END"""
+IS_COMPLETE = "SELECT 1 FROM sqlite_master WHERE name = 'no_receipts'"  # the last to be made
 
 _NO_SUMMARY = "NOT EXISTS (SELECT * FROM receipts WHERE summary = history.incident AND summary NOT NULL)"
 
