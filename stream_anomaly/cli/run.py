@@ -17,7 +17,7 @@ def run(
     engine: options.Engine = "local",
     master: options.Master = None,
 ) -> None:
-    """Watch a Kafka topic or a growing file, and deliver alerts, until stopped."""
+    """Watch the config's sources, and deliver alerts, until stopped."""
     stopping = threading.Event()
 
     def stop(number: int, _: object) -> None:

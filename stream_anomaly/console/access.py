@@ -4,13 +4,13 @@ import hmac
 import os
 import secrets
 import time
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
+from stream_anomaly.addresses import is_loopback
 from stream_anomaly.config import ConsoleConfig
 from stream_anomaly.disk import sync
 from stream_anomaly.errors import InputError
@@ -67,13 +67,6 @@ def foreign(headers: Headers, url: str, on_loopback: bool) -> str | None:
     if on_loopback and name != public.hostname and not is_loopback(name):
         return "this is not the console's host name; behind a proxy, set console.url"
     return None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _signed(token: str, purpose: Purpose, expiry: str) -> str:

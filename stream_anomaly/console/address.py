@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from stream_anomaly.addresses import LOOPBACK, listen, reachable_at, url_of
 from stream_anomaly.errors import InputError
 
 _USUAL_PORT = 9464
 _NOTE = "console.address"
-_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # for each address that means all of the machine's
 
 
 @contextmanager
@@ -19,9 +19,9 @@ def listening(address: tuple[str, int] | None, folder: Path) -> Iterator[socket.
     with (folder / _NOTE).open("a+", errors="replace") as note:
         note.seek(0)
         earlier = note.read()
-        with _listen(address) if address else _listen_anywhere(earlier) as listener:
+        with listen(address, "metrics") if address else _listen_anywhere(earlier) as listener:
             host, port = listener.getsockname()[:2]
-            if (url := _url(_LOOPBACK.get(host, host), port)) != earlier:
+            if (url := reachable_at(host, port)) != earlier:
                 note.truncate(0)
                 note.write(url)
                 note.flush()
@@ -47,27 +47,12 @@ def local_url(folder: Path) -> str:
 def default_url(listener: socket.socket) -> str:
     """For links, where `console.url` is not set."""
     host, port = listener.getsockname()[:2]
-    return _url(socket.gethostname() if host in _LOOPBACK else host, port)
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-def _listen(address: tuple[str, int]) -> socket.socket:
-    host, port = address
-    try:
-        if ":" in host:
-            return socket.create_server(address, family=socket.AF_INET6, dualstack_ipv6=host == "::")
-        return socket.create_server(address)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (while")[0]
-        raise InputError(f"metrics: cannot listen on {host}:{port}: {cause}") from None
+    return url_of(socket.gethostname() if host in LOOPBACK else host, port)
 
 
 def _listen_anywhere(earlier: str) -> socket.socket:
     """Another instance may have the usual port. Then the last run's keeps the links in its alerts working."""
     for url in (f"//:{_USUAL_PORT}", earlier):
         with suppress(ValueError):
-            return _listen(("127.0.0.1", urlsplit(url).port or 0))
-    return _listen(("127.0.0.1", 0))
+            return listen(("127.0.0.1", urlsplit(url).port or 0), "metrics")
+    return listen(("127.0.0.1", 0), "metrics")

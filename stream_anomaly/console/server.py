@@ -16,8 +16,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 
+from stream_anomaly import http_server
+from stream_anomaly.addresses import is_loopback
 from stream_anomaly.config import ConsoleConfig
-from stream_anomaly.console import access, http, page
+from stream_anomaly.console import access, page
 from stream_anomaly.console.address import default_url
 from stream_anomaly.console.api import Call, NotFound, Route, Unavailable
 from stream_anomaly.errors import InputError
@@ -33,8 +35,8 @@ _encode = msgspec.json.Encoder(enc_hook=np.ndarray.tolist).encode
 
 class Console:
     def __init__(self, settings: ConsoleConfig, folder: Path, listener: socket.socket) -> None:
-        self._folder, self._listener, self._budget = folder, listener, http.CpuBudget()
-        self._on_loopback = access.is_loopback(listener.getsockname()[0])
+        self._folder, self._listener, self._budget = folder, listener, http_server.CpuBudget()
+        self._on_loopback = is_loopback(listener.getsockname()[0])
         self.configure(settings)
 
     def configure(self, settings: ConsoleConfig) -> None:
@@ -87,7 +89,7 @@ class Console:
             exception_handlers={HTTPException: _refusal, Exception: _failure},
         )
         app.router.redirect_slashes = False
-        with http.serving(app, self._listener, self._budget):
+        with http_server.serving(app, self._listener, self._budget):
             log.info("/metrics and /healthz are at %s:%d", *self._listener.getsockname()[:2])
             log.info("the console is at %s; `stream-anomaly console CONFIG` signs a browser in", self.url)
             yield

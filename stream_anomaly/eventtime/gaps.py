@@ -31,14 +31,14 @@ class Gaps(msgspec.Struct):
         self.resumed = tick.now if passed is None else self.resumed
         answered = not tick.away and tick.checked != checked
         self.unchecked = 0 if answered else self.unchecked + (passed or 0)
-        self.reconnecting = max(self.reconnecting - (passed or 0), 0)
+        self.reconnecting = 0 if tick.ended else max(self.reconnecting - (passed or 0), 0)
         if tick.pushed and passed is None:
             self.away_since = self.away_since or checked
         if tick.away:
             self.away_since = self.away_since or tick.now - self.unchecked
         elif answered and self.away_since:
             start, span, self.away_since = self.away_since, tick.now - self.away_since, None
-            self.reconnecting = min(span, RECONNECT_WITHIN)
+            self.reconnecting = 0 if tick.ended else min(span, RECONNECT_WITHIN)
             # With no answer since a pause of ours, it was our connection that lapsed, not the source.
             if tick.pushed or (checked or 0) >= self.resumed or span > RECONNECT_WITHIN:
                 self.unreliable.append((start - delay - grace, tick.now + self.reconnecting - delay))

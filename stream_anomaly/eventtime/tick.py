@@ -36,6 +36,7 @@ class Tick(msgspec.Struct, array_like=True):
     lost: bool = False  # some of it went unread
     interval: int = 5 * SECOND  # between two ticks or checks, at most, while we keep up
     pushed: bool = False  # the source is away whenever we aren't running
+    ended: bool = False  # no more will ever come
     sources: list["SourceTick"] = []  # where there are several; the rest is then of those that can be read
 
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from stream_anomaly.addresses import parse_address
 from stream_anomaly.alerting import routing
 from stream_anomaly.alerting.samples import samples
 from stream_anomaly.config import Config, ConsoleConfig, SparkConfig
@@ -23,7 +24,12 @@ if TYPE_CHECKING:
     from stream_anomaly.console.server import Console
 
 # Each type's module and class. They are imported when used, as each brings its own library.
-SOURCES = {"kafka": "sources.kafka.Kafka", "file": "sources.follow.File"}
+SOURCES = {
+    "kafka": "sources.kafka.Kafka",
+    "file": "sources.follow.File",
+    "http": "sources.pushed.http.Http",
+    "stdin": "sources.pushed.stdin.Stdin",
+}
 SINKS = {
     "stdout": "sinks.stdout.Stdout",
     "file": "sinks.file.File",
@@ -69,7 +75,9 @@ def make_source(config: Config, user: str = "this command") -> Source:
 def _completed(kind: str, given: dict[str, Any], config: Config) -> list[dict[str, Any]]:
     if kind == "kafka" and isinstance(topics := given.get("topic"), list) and topics:
         return [given | {"topic": topic} for topic in topics]
-    return [{"encoding": config.encoding} | given if kind == "file" else given]
+    if kind in ("http", "stdin"):
+        given = given | {"folder": state_folder(config)}
+    return [{"encoding": config.encoding} | given if kind in ("file", "stdin") else given]
 
 
 def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:
@@ -105,12 +113,7 @@ def spark_settings(config: Config) -> SparkConfig:
 
 def metrics_address(config: Config) -> tuple[str, int] | None:
     with _within("metrics"):
-        if not (address := _expanded(config.metrics)):
-            return None
-        host, _, port = address.rpartition(":")
-        if not (port.isdecimal() and int(port) < 65536):
-            raise InputError("write it as a port or as host:port, such as 0.0.0.0:9464")
-    return host.strip("[]") or "127.0.0.1", int(port)
+        return parse_address(address) if (address := _expanded(config.metrics)) else None
 
 
 def console_settings(config: Config) -> ConsoleConfig:

@@ -108,11 +108,11 @@ class Simulation:
 class Running:
     """`stream-anomaly run` in a process of its own."""
 
-    def __init__(self, folder, content, quiet=False, **variables):
+    def __init__(self, folder, content, quiet=False, stdin=None, **variables):
         (folder / "config.yaml").write_text(yaml.safe_dump({"metrics": 0} | content))
         command = [sys.executable, "-m", "stream_anomaly", "run", "config.yaml"]
         self.process = subprocess.Popen(
-            command, cwd=folder, env=os.environ | variables, stderr=subprocess.PIPE
+            command, cwd=folder, env=os.environ | variables, stdin=stdin, stderr=subprocess.PIPE
         )
         self._lines, self._quiet = [], quiet
         self._listener = threading.Thread(target=self._listen, daemon=True)

@@ -67,6 +67,7 @@ class Progress(NamedTuple):
     lost: Sequence[str] = ()  # what was deleted before it could be read, in words; each is reported once
     parts: Sequence[tuple[Part, "Progress"]] = ()  # set by the merged reader, like the next
     latest: Part | None = None  # whose messages come along with this
+    has_ended: bool = False  # no more will ever come
 
 
 class Reader(Protocol):

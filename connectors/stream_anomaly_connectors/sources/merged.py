@@ -153,6 +153,8 @@ class _PartReader:
             return Messages()
         (messages, progress), self._reading = self._reading.result(), None
         self._progress = progress._replace(lag=self._shifted(progress.lag))
+        if progress.has_ended and self.part.is_shared and not messages.bodies:
+            self._progress = self._progress._replace(trouble="it has ended")
         return self.part.marked(messages)
 
     def report(self) -> Progress:

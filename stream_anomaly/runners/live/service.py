@@ -66,7 +66,7 @@ def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
         ):
             log.info("reading %s, with the state in %s", source.describe(), path)
             loop = Loop(reader, intake, checkpointer, status, Watchdogs(delivery))
-            while not stopping.is_set():
+            while not (stopping.is_set() or loop.has_ended):
                 delivery.check()
                 loop.turn()
                 inbox.work()
@@ -83,7 +83,7 @@ class Loop:
         self._reader, self._intake, self._checkpointer = reader, intake, checkpointer
         self._status, self._watchdog = status, watchdog
         self._paused: set[int] = set()
-        self._ticked = 0
+        self._ticked, self.has_ended = 0, False
 
     def turn(self) -> None:
         checkpointer = self._checkpointer
@@ -92,7 +92,13 @@ class Loop:
         self._watchdog.observe(progress)
         rows, indices, coverage = self._intake(messages, checkpointer.pipeline.engine.skipped)
         now = time.time_ns()
-        if messages.bodies or progress.lost or abs(now - self._ticked) > _IDLE_TICK * SECOND:
+        self.has_ended = progress.has_ended
+        if (
+            messages.bodies
+            or progress.lost
+            or self.has_ended
+            or abs(now - self._ticked) > _IDLE_TICK * SECOND
+        ):
             tick = tick_of(now, progress, rows, np.array(messages.lanes, np.int64)[indices])
             checkpointer.step(rows, tick, coverage, progress.position)
             self._ticked, self._paused = now, checkpointer.pipeline.to_pause(self._paused)

@@ -26,4 +26,13 @@ def tick_of(now: int, progress: Progress, rows: pa.RecordBatch | None, partition
 
 def _tick(now: int, progress: Progress, samples: list[Sample], is_pushed: bool) -> Tick:
     is_away, has_lost = bool(progress.trouble), bool(progress.lost)
-    return Tick(now, progress.checked, progress.lag, samples, is_away, has_lost, pushed=is_pushed)
+    return Tick(
+        now,
+        progress.checked,
+        progress.lag,
+        samples,
+        is_away,
+        has_lost,
+        pushed=is_pushed,
+        ended=progress.has_ended,
+    )

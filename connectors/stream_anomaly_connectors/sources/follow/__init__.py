@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import field_validator
+from pydantic import AfterValidator, field_validator
 
 from stream_anomaly_connectors.sources.follow.follower import Follower
 from stream_anomaly_connectors.sources.follow.position import Position
@@ -14,10 +14,20 @@ from stream_anomaly_connectors.sources.live import Source
 _NOT_PLAIN = (".gz", ".bz2", ".xz", ".zst", ".zip", ".parquet", ".feather", ".arrow", ".xlsx", ".ods")
 
 
+def _extends_ascii(encoding: str) -> str:
+    with suppress(LookupError, UnicodeError):
+        if b"a\n".decode(encoding) == "a\n":
+            return encoding
+    raise ValueError(f"a file in {encoding!r} can't be followed; one in utf-8 or cp1252 can")
+
+
+TextEncoding = Annotated[str, AfterValidator(_extends_ascii)]
+
+
 class File(Source):
     path: Path
     follow: Literal[True] = True
-    encoding: str = "utf-8"
+    encoding: TextEncoding = "utf-8"
 
     def open(self, position: dict[str, Any]) -> Follower:
         start = msgspec.convert(position, Position) if self.owns(position) else Position(str(self.path))
@@ -35,14 +45,6 @@ class File(Source):
         if follow is False:
             raise ValueError("`run` follows its file; to read one to its end and stop, use `replay`")
         return follow
-
-    @field_validator("encoding")
-    @classmethod
-    def _extends_ascii(cls, encoding: str) -> str:
-        with suppress(LookupError, UnicodeError):
-            if b"a\n".decode(encoding) == "a\n":
-                return encoding
-        raise ValueError(f"a file in {encoding!r} can't be followed; one in utf-8 or cp1252 can")
 
     @field_validator("path")
     @classmethod

@@ -18,9 +18,9 @@ from stream_anomaly_connectors.sources.follow.records import Splitter, whole_lin
 from stream_anomaly_connectors.sources.follow.rotation import Rotation
 from stream_anomaly_connectors.sources.live import Messages, Progress
 
-_CHUNK = 2 << 20  # bytes in one read, and so the longest line
+LONGEST_LINE = 2 << 20  # bytes, and so many are read at once
 _ROTATE_WAIT = 1.0  # seconds without a write before leaving a rotated file, which may still be open
-_QUOTE_WAIT = 30.0  # seconds that the lines after an open quote wait for it to be closed
+QUOTE_WAIT = 30.0  # seconds that the lines after an open quote wait for it to be closed
 
 
 class Follower:
@@ -101,7 +101,7 @@ class Follower:
             superseded = self._rotation.has_successor(status, position)
         except FileNotFoundError as error:
             superseded, missing = False, error
-        if not (found := read_on(self._file, position, _CHUNK)):  # it was truncated just now
+        if not (found := read_on(self._file, position, LONGEST_LINE)):  # it was truncated just now
             return Messages(), 1
         (checked, data), start = found, position.offset
         if position.head is None and data.startswith(b"\0"):
@@ -113,9 +113,9 @@ class Follower:
             waited = time.monotonic() - self._waiting_since
             if superseded and waited > _ROTATE_WAIT and not data:
                 self._start(status.st_mtime_ns)
-            elif len(data) == _CHUNK or (superseded and waited > _ROTATE_WAIT):  # no line end will come
+            elif len(data) == LONGEST_LINE or (superseded and waited > _ROTATE_WAIT):  # no line end will come
                 records, consumed, held = self._splitter.split(lines or data, position, last=True)
-            elif held and waited > _QUOTE_WAIT:
+            elif held and waited > QUOTE_WAIT:
                 records, consumed, held = self._splitter.split(lines, position, last=True)
             elif missing:
                 raise missing
@@ -124,7 +124,7 @@ class Follower:
             position.read_until = status.st_mtime_ns
         if consumed or not (held or superseded):
             self._waiting_since = time.monotonic()
-        more = superseded or held or len(data) == _CHUNK
+        more = superseded or held or len(data) == LONGEST_LINE
         return self._messages(records, start), max(status.st_size - start - consumed, 1) if more else 0
 
     def _messages(self, records: list[bytes], start: int) -> Messages:

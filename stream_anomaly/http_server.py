@@ -62,7 +62,7 @@ class _Connection(H11Protocol):
 
 
 @contextmanager
-def serving(app: ASGIApp, listener: socket.socket, budget: CpuBudget) -> Iterator[None]:
+def serving(app: ASGIApp, listener: socket.socket, budget: CpuBudget | None = None) -> Iterator[None]:
     logging.getLogger("uvicorn").addHandler(logging.NullHandler())  # or any client could fill the log
     server = uvicorn.Server(
         uvicorn.Config(
@@ -81,12 +81,13 @@ def serving(app: ASGIApp, listener: socket.socket, budget: CpuBudget) -> Iterato
 
     async def serve() -> None:
         task, used = asyncio.create_task(server.serve([listener])), 0.0
-        while not task.done():
+        while budget and not task.done():
             await asyncio.wait([task], timeout=0.02)
             budget.spend(-used + (used := time.thread_time()))
             time.sleep(min(budget.pause, _STOP_TIMEOUT))  # blocks the loop, so it starts no further work
+        await task
 
-    thread = threading.Thread(target=asyncio.run, args=[serve()], name="console", daemon=True)
+    thread = threading.Thread(target=asyncio.run, args=[serve()], name="http server", daemon=True)
     thread.start()
     try:
         yield
