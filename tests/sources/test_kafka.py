@@ -619,3 +619,27 @@ def test_a_password_goes_over_tls_unless_told_otherwise():
     settings = {"brokers": "a:1, b:2", "topic": "t", "sasl": {"username": "u", "password": "p"}}
     assert (Kafka.parse(settings).protocol, Kafka.parse(settings).brokers) == ("SASL_SSL", ("a:1", "b:2"))
     assert Kafka.parse(settings | {"tls": False}).protocol == "SASL_PLAINTEXT"
+
+
+@both_clients
+@pytest.mark.parametrize("compression", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_reading_starts_within_a_batch_and_passes_over_keys_and_headers(client, compression):
+    topic = Topic(**{"compression.type": compression, "linger.ms": 1000})
+    bodies, times = (
+        [b"first", b"", None, b"x" * 20_000, b"last"],
+        [10**12 + step for step in (0, -5, 70, 10**9, 1)],
+    )
+    for body, stamp, key in zip(bodies, times, [None, b"", b"k" * 200, None, b"k"], strict=True):
+        topic.producer.produce(topic.name, body, key, 0, timestamp=stamp, headers=[("a", b"b"), ("c", None)])
+    topic.producer.flush(60)
+    found = []
+    with Reading(source_of(topic, client), {"topic": topic.name, "offsets": {"0": 1}}) as reading:
+
+        def has_all():
+            reading.once()
+            if (messages := reading.messages).bodies:
+                found.extend(zip(messages.bodies, messages.timestamps(), map(messages.origin, range(4))))  # noqa: B905
+            return len(found) >= 4
+
+        until(has_all)
+    assert found == [(bodies[at], times[at], f"partition 0, offset {at}") for at in range(1, 5)]

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition, errors
-from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
@@ -14,6 +14,7 @@ from kafka.protocol.consumer import IsolationLevel, ListOffsetsRequest, OffsetSp
 from kafka.protocol.metadata import MetadataRequest
 
 from stream_anomaly.errors import InputError
+from stream_anomaly_connectors.kafka.batches import PartitionRecords
 from stream_anomaly_connectors.kafka.connection import Connection
 from stream_anomaly_connectors.kafka.protocol import (
     MAX_POLL_MESSAGES,
@@ -53,13 +54,6 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         at_login = connection.sasl_enabled and connection.parser is not None
         closed = at_login and isinstance(error, errors.KafkaConnectionError)
         self.failures[_CLOSED_AT_LOGIN if closed else _text(error)] += 1
-
-
-class _PartitionRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        """The library expects a record in each control batch, but compaction leaves empty ones."""
-        marker = next(batch, None) if batch.is_control_batch else None
-        return marker is not None and bool(marker.abort)
 
 
 def _text(error: Exception) -> str:
@@ -201,7 +195,7 @@ class PythonConsumer(_ConsumerClient):
         )
         self._partitions, self._topic_id = self._named(offsets), None
         with self._explained():
-            self._client._fetcher.PartitionRecords = _PartitionRecords
+            self._client._fetcher.PartitionRecords = PartitionRecords
             self._client.assign(self._partitions)
             for one in self._partitions:
                 self._client.seek(one, offsets[one.partition])
@@ -211,7 +205,7 @@ class PythonConsumer(_ConsumerClient):
             before, now = self._client.paused(), set(self._named(paused))
             self._client.pause(*now - before)
             self._client.resume(*before - now)
-            records = [record for run in self._client.poll(timeout * 1000).values() for record in run]
+            runs = self._client.poll(timeout * 1000)
             # The library fetches by name, so in a recreated topic it would go on at the old offsets.
             known, self._topic_id = self._topic_id, self._connections.cluster.topic_id(self._topic)
             if known and known != self._topic_id:
@@ -219,11 +213,12 @@ class PythonConsumer(_ConsumerClient):
             # Not KafkaConsumer.position, which may raise the next poll's error and so drop these records.
             assigned = self._client._subscription.assignment
             positions = {one.partition: assigned[one].position.offset for one in self._partitions}
+        records = list(chain.from_iterable(runs.values()))
         return Polled(
-            [record.value for record in records],
-            [record.partition for record in records],
-            lambda index: records[index].offset,
-            lambda: [record.timestamp for record in records],
+            [record[0] for record in records],
+            list(chain.from_iterable([one.partition] * len(run) for one, run in runs.items())),
+            lambda index: records[index][1],
+            lambda: [record[2] for record in records],
             positions,
         )
 
