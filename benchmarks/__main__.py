@@ -3,6 +3,6 @@
 import subprocess
 import sys
 
-for topic in ("online", "replay", "interfaces", "batch", "report", "live", "formats", "spark"):
+for topic in ("online", "replay", "interfaces", "batch", "report", "live", "formats", "posting", "spark"):
     print(f"\n{topic}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], check=False)

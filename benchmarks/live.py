@@ -24,9 +24,9 @@ from benchmarks.timing import compare, report
 from tests.live.harness import Running
 from tests.services import REAL_KAFKA, Receiver, Topic, until
 
-_EVENT = b'{"time":%d,"page":"/articles/%07d","value":%.2f,"status":200,"agent":"Mozilla/5.0 X11"}'
-_POINTS = {"name": "points", "key": "page", "value": "value", "alert": {"no_data": False}}
-_COUNTS = {"name": "counts", "key": "page", "every": "1m", "agg": "count"}
+EVENT = b'{"time":%d,"page":"/articles/%07d","value":%.2f,"status":200,"agent":"Mozilla/5.0 X11"}'
+POINTS = {"name": "points", "key": "page", "value": "value", "alert": {"no_data": False}}
+COUNTS = {"name": "counts", "key": "page", "every": "1m", "agg": "count"}
 _random = np.random.default_rng(0)
 
 
@@ -35,7 +35,7 @@ def send(topic: Topic, milliseconds: Any, keys: Any, values: Any = None) -> int:
     values = _random.normal(100, 2, len(keys)) if values is None else values
     rows = zip(*(column.tolist() for column in np.broadcast_arrays(milliseconds, keys, values)), strict=True)
     for number, row in enumerate(rows, 1):
-        topic.producer.produce(topic.name, _EVENT % row, partition=row[1] % 4)
+        topic.producer.produce(topic.name, EVENT % row, partition=row[1] % 4)
         if number % 50_000 == 0:
             topic.producer.flush()
     topic.producer.flush()
@@ -91,7 +91,7 @@ def throughput(scale: float) -> None:
     """Start-up is left out: a first part warms the service, which is then held until the rest is there."""
     steps, peer = int(3000 * scale), 0.0
     for client, times in (("kafka-python", 2.5), ("confluent", 10)):
-        for what, monitor in (("counted by the minute", _COUNTS), ("each judged", _POINTS)):
+        for what, monitor in (("counted by the minute", COUNTS), ("each judged", POINTS)):
             topic, end = Topic(), now_ms()
             warming = send_history(topic, 1000, 300, 1000, end - steps * 1000)
             if not peer:
@@ -114,7 +114,7 @@ def latency(scale: float) -> None:
     """1,000 series get a point each second, in 20 lots. In every other lot, one point is a spike."""
     for client in ("kafka-python", "confluent"):
         topic, sent = Topic(**{"linger.ms": 0}), {}
-        with Receiver() as receiver, service(topic, client, _POINTS, receiver.url) as run:
+        with Receiver() as receiver, service(topic, client, POINTS, receiver.url) as run:
             run.ready()
             read_up_to(run, send_history(topic, 1000, 600, 1000, now_ms()))
             start, spikes = time.time(), iter(_random.permutation(50).repeat(20).tolist())
@@ -141,7 +141,7 @@ def latency(scale: float) -> None:
 def checkpoints(scale: float) -> None:
     """Every series changes between any two checkpoints. The share is over whole cycles, at least two."""
     topic, series = Topic(), int(10_000 * scale)
-    with service(topic, "confluent", _POINTS) as run:
+    with service(topic, "confluent", POINTS) as run:
         read_up_to(run, send_history(topic, series, 100, 1000, now_ms()))
         marks = {}
         while len(marks) < 4:
@@ -159,7 +159,7 @@ def checkpoints(scale: float) -> None:
 def soak(seconds: float) -> None:
     """5,000 events a second on 1,000 keys, each of which lives for 20 seconds."""
     topic, sizes, start = Topic(), [], time.time()
-    with service(topic, "kafka-python", _POINTS | {"expire": "10s"}) as run:
+    with service(topic, "kafka-python", POINTS | {"expire": "10s"}) as run:
         for second in range(int(seconds)):
             for tenth in range(10):
                 time.sleep(max(start + second + tenth / 10 - time.time(), 0))
