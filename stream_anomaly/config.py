@@ -1,7 +1,7 @@
 """What to watch and when to alert: the YAML file's shape, which the flags and `detect` fill too."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
@@ -223,6 +223,7 @@ class Config(Settings):
     derive: dict[str, str] = Field(default_factory=dict)
     where: str | None = None
     state: Path | None = None
+    history: Names = ()  # files from which new monitors learn
     grace: Duration | None = None  # how long a row may be delayed; None: learnt from the stream
     checkpoint: Duration = Field(30 * SECOND, gt=0)
     metrics: str | None = None  # where `run` listens
@@ -294,6 +295,12 @@ class Config(Settings):
             values = tuple(name for name in numbers if name not in monitor.keep) or tuple(numbers)
             monitors.append(monitor.model_copy(update={"value": values}) if monitor.lacks_values else monitor)
         return self.model_copy(update={"monitors": tuple(monitors)})
+
+    def only(self, names: Collection[str]) -> "Config":
+        """With these monitors, and those that mute them."""
+        muting = [other.name for own in self.monitors if own.name in names for other in self.inhibitors(own)]
+        monitors = tuple(own for own in self.monitors if own.name in names or own.name in muting)
+        return self.model_copy(update={"monitors": monitors})
 
     def inhibitors(self, monitor: MonitorConfig) -> list[MonitorConfig]:
         """The monitor that mutes this one, the one that mutes that, and so on."""

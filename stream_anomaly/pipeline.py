@@ -5,7 +5,7 @@ steps brings back exactly the state before a crash.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -22,6 +22,7 @@ from stream_anomaly.engine.feeder import Feeder, FeedState
 from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.eventtime.backfill import OLD, Backfill
 from stream_anomaly.eventtime.guard import FAR, STRAY, GuardState, TimestampGuard
+from stream_anomaly.eventtime.newcomers import Newcomers
 from stream_anomaly.eventtime.partition import CLOCK_TOLERANCE
 from stream_anomaly.eventtime.reorder import ReorderBuffer
 from stream_anomaly.eventtime.sources import SourceTime
@@ -58,6 +59,8 @@ class PipelineState(msgspec.Struct):
     backfill: Backfill = msgspec.field(default_factory=Backfill)
     health: HealthState = msgspec.field(default_factory=HealthState)
     actions: ActionsState = msgspec.field(default_factory=ActionsState)
+    to_learn: dict[str, int] = {}  # the monitors that lack their past, with the fewest points worth having
+    newcomers: Newcomers = msgspec.field(default_factory=Newcomers)
 
 
 class Pipeline:
@@ -91,6 +94,11 @@ class Pipeline:
         """The time of the latest row that the engine has had."""
         return self.state.feed.latest
 
+    def latest_of(self, source: int) -> int:
+        """The engine has had no row of this source that is later."""
+        own = self.state.sources.get(source)
+        return min(self.latest or -END, (own and own.latest) or END)
+
     @property
     def grace(self) -> int:
         if self._order == "sorted":
@@ -121,6 +129,7 @@ class Pipeline:
         reached = max(time or -END, state.replayed or -END)
         judged = reached >= state.backfill.end and not self._follows_an_old_replay(now)
         alerts = state.backfill.withhold(self._sources.withhold(alerts, reached), judged, self.engine.firing)
+        alerts = self._withhold_for_newcomers(alerts, now)
         alerts += self.health.alerts(self._sources.partitions() or state.source.partitions, grace, now)
         in_backlog = state.source.has_lag and not tick.away
         return self.actions.apply(alerts, self.firing, now, min(reached, now) if in_backlog else now)
@@ -149,12 +158,19 @@ class Pipeline:
         held = self.guard.held_from
         return self._judge(None, time, held if held is not None and held < time else None)
 
+    def skip(self, time: int) -> list[Alert]:
+        """A gap between the latest row and this time is missing data."""
+        self.state.feed.gaps.resume_at(time)
+        self._feeder.incidents_are_old = True
+        return self.advance(time)
+
     def flush(self) -> list[Alert]:
         """Judges all rows that wait."""
         if (now := self.state.source.now) is None:
             return self._judge(None, last=True)
         alerts = self._judge(self.waiting.take(), -END, now, last=True)
-        return self._told(self.state.backfill.withhold(alerts, False, self.engine.firing))
+        alerts = self.state.backfill.withhold(alerts, False, self.engine.firing)
+        return self.told([alert for alert in alerts if not self.state.newcomers.is_past(alert)])
 
     def end_replay(self) -> None:
         """Later rows may overlap with those so far, or come after a gap."""
@@ -166,8 +182,12 @@ class Pipeline:
         return self.flush() + self.advance(self.latest or -END) + self.engine.finish()
 
     def firing(self) -> list[Alert]:
-        """The firing alerts of the open incidents, but for those that the first start still withholds."""
-        return (self.engine.firing() if self.state.backfill.over else []) + self.health.firing()
+        """The firing alerts of the open incidents, but for those that a backfill still withholds."""
+        return [alert for alert in self._open() if not self._is_untold(alert)] + self.health.firing()
+
+    def told(self, alerts: list[Alert]) -> list[Alert]:
+        """What the actions in force make of alerts that come of no step."""
+        return self.actions.apply(alerts, self.firing, self._now, -END)
 
     def announced(self) -> list[Alert]:
         """What a new sink is to hear of the open incidents."""
@@ -185,13 +205,16 @@ class Pipeline:
 
     def snapshot(self, changed_only: bool = False) -> Saved:
         """Copies of all state, by name. With `changed_only`, None stands for an array as last saved."""
-        own = {
+        return self.event_time() | into("engine", self.engine.save(changed_only))
+
+    def event_time(self, **changes: Any) -> Saved:
+        """The part of a snapshot that is not the engine's."""
+        return {
             "format": np.array([FORMAT]),
-            "pipeline": encode(self.state),
+            "pipeline": encode(msgspec.structs.replace(self.state, **changes)),
             "waiting": as_array(pack(self.waiting.rest())),
             "held": as_array(pack(self.guard.held)),
         }
-        return own | into("engine", self.engine.save(changed_only))
 
     def restore(self, saved: Stored) -> list[Alert]:
         """Takes a snapshot of any format. Returns the closing alerts of removed or changed monitors."""
@@ -204,7 +227,7 @@ class Pipeline:
         self.engine.set_blind_spans(self.health.blind_spans(self._now))
         self.actions.end_obsolete(self.engine.firing() + self.health.firing(), self._now)
         self._expect()
-        return self._told(alerts + self._feeder.step(None, self.watermark))
+        return self.told(alerts + self._feeder.step(None, self.watermark))
 
     def count_skipped(self, rows: pa.RecordBatch | None, cause: str) -> None:
         if rows is not None and COUNTED in rows.schema.names:
@@ -221,9 +244,16 @@ class Pipeline:
         if self._takes_actions:
             self.engine.expect(self.state.actions.expectations)
 
-    def _told(self, alerts: list[Alert]) -> list[Alert]:
-        """For alerts that come of no step."""
-        return self.actions.apply(alerts, self.firing, self._now, -END)
+    def _withhold_for_newcomers(self, alerts: list[Alert], now: int) -> list[Alert]:
+        newcomers, is_read = self.state.newcomers, not self.state.source.has_lag
+        newcomers.end_past(min(self.latest or now, now) if is_read else now, is_read)
+        return newcomers.withhold(alerts, self.watermark, lambda: list(filter(self._is_untold, self._open())))
+
+    def _open(self) -> list[Alert]:
+        return self.engine.firing() if self.state.backfill.over else []
+
+    def _is_untold(self, alert: Alert) -> bool:
+        return self.state.newcomers.is_past(alert) and alert.incident not in self.state.actions.quiet
 
     def _start_from(self, state: PipelineState) -> None:
         self.actions = Actions(self._config, state.actions)

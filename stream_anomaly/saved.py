@@ -44,6 +44,11 @@ def into(folder: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {f"{folder}/{name}": array for name, array in arrays.items()}
 
 
+def whole(saved: Mapping[str, NDArray[Any] | None]) -> Stored:
+    """A snapshot that leaves out nothing, as one to restore."""
+    return {name: array for name, array in saved.items() if array is not None}
+
+
 def within(folder: str, state: Stored) -> Lazy:
     prefix = f"{folder}/"
     names = (name for name in state if name.startswith(prefix))

@@ -35,11 +35,6 @@ class Actions:
         self.listed: tuple[Action, ...] = ()  # the oldest first; any thread may read it
         self._list()
 
-    def of(self, incident: str) -> list[Action]:
-        """Those in force that were taken on it, or keep it from paging. Any thread may ask."""
-        cause = self._state.quiet.get(incident)
-        return [own for own in self.listed if not own.ended and (own.incident == incident or own.id == cause)]
-
     def quieting(self, incident: str) -> Action | None:
         """The one that keeps an open incident from paging. Any thread may ask."""
         return self._state.in_force.get(self._state.quiet.get(incident, "")) or self._acks.get(incident)

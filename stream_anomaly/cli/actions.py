@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import typer
 
+from stream_anomaly.cli.console import client_for
 from stream_anomaly.cli.terminal import note, print_table, printable
 from stream_anomaly.errors import InputError
 
@@ -34,12 +35,12 @@ def incidents(
     config: ConfigFile,
     everything: Annotated[bool, typer.Option("--all", help="Also those that are over.")] = False,
     search: Annotated[str, typer.Option(metavar="TEXT", help="Only those that mention this.")] = "",
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="The most to list.")] = _LISTED,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="The most to list.")] = _LISTED,
     as_json: AsJson = False,
 ) -> None:
     """List the running service's open incidents."""
     only = {} if everything else {"status": "open"}
-    found = _client(config).call("GET", "/incidents", search=search, limit=limit, **only)
+    found = client_for(config).call("GET", "/incidents", search=search, limit=limit, **only)
     if as_json:
         _print_lines(found)
     elif found:
@@ -55,13 +56,13 @@ def incidents(
 
 def ack(config: ConfigFile, names: Incidents, comment: Comment = "", by: By = None) -> None:
     """Acknowledge incidents: they page no more, unless they turn critical."""
-    for action in _act_on(_client(config), names, "ack", _signed(by, comment)):
+    for action in _act_on(client_for(config), names, "ack", _signed(by, comment)):
         print(f"Acknowledged {action['incident']}. {_how_to_undo(config, action)}")
 
 
 def expected(config: ConfigFile, names: Incidents, comment: Comment = "", by: By = None) -> None:
     """Mark incidents as expected: the like on the same series pages no more."""
-    for action in _act_on(_client(config), names, "expected", _signed(by, comment)):
+    for action in _act_on(client_for(config), names, "expected", _signed(by, comment)):
         words = "as expected; a clearly larger or longer one, or an outage, still pages"
         print(f"Marked {action['incident']} {words}. {_how_to_undo(config, action)}")
 
@@ -93,7 +94,7 @@ def silence(
     if (duration is None) == (end is None):
         raise InputError("say for how long, with either --for 2h or --end")
     body = {"monitor": monitor, "labels": labels, "duration": duration, "start": start, "end": end}
-    action = _client(config).call("POST", "/silences", body | _signed(by, comment))
+    action = client_for(config).call("POST", "/silences", body | _signed(by, comment))
     span = f"from {action['start']} " * bool(start) + f"until {action['end']}"
     print(printable(f"Silenced {_target(action)} {span}. {_how_to_undo(config, action)}"))
 
@@ -104,7 +105,7 @@ def actions(
     as_json: AsJson = False,
 ) -> None:
     """List the acknowledgements, silences and expected incidents in force."""
-    found = _client(config).call("GET", "/actions", all=int(everything))
+    found = client_for(config).call("GET", "/actions", all=int(everything))
     if as_json:
         _print_lines(found)
     elif found:
@@ -130,17 +131,10 @@ def undo(
     names: Annotated[list[str], typer.Argument(metavar="ACTION...", help="Ids from `actions`.")],
 ) -> None:
     """Undo actions. Incidents that are still open then page."""
-    client = _client(config)
+    client = client_for(config)
     for name in names:
         action = client.call("DELETE", f"/actions/{quote(name, safe='')}")
         print(printable(f"Undone: {action['kind']} of {_target(action)}."))
-
-
-def _client(path: Path) -> "Client":
-    from stream_anomaly.config_file import load_config
-    from stream_anomaly.runners import wiring
-
-    return wiring.console_client(load_config(path))
 
 
 def _act_on(client: "Client", names: list[str], kind: str, body: dict[str, str]) -> Iterator[Any]:
@@ -165,8 +159,8 @@ def _signed(by: str | None, comment: str) -> dict[str, str]:
 
 
 def _state(incident: dict[str, Any]) -> str:
-    is_open = incident["status"] != "resolved"
-    return ", ".join(["open" if is_open else "over", *(_STATES[own["kind"]] for own in incident["actions"])])
+    action = incident["action"]
+    return _STATES[action["kind"]] if action else "open" if incident["open"] else "over"
 
 
 def _target(action: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 import gc
 import signal
 import threading
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +18,8 @@ def run(
     engine: options.Engine = "local",
     master: options.Master = None,
 ) -> None:
-    """Watch the config's sources, and deliver alerts, until stopped."""
-    stopping = threading.Event()
+    """Watch the config's sources, and deliver alerts, until stopped. SIGHUP reloads the config."""
+    stopping, reloading = threading.Event(), threading.Event()
 
     def stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
@@ -26,17 +27,17 @@ def run(
 
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        signal.signal(signal.SIGHUP, stop)
+    signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reloading.set).start())
 
     from stream_anomaly.config_file import read_config
     from stream_anomaly.runners.live import service
+    from stream_anomaly.runners.live.reloading import Reloads
 
     gc.set_threshold(100_000)  # each batch makes many small objects, and none of them a cycle
     with logging_to_terminal():
         if options.on_spark(engine, master):
             from stream_anomaly.runners.spark import service as spark_service
 
-            spark_service.run(read_config(config), master, stopping)
+            spark_service.run(read_config(config), master, stopping, reloading)
         else:
-            service.run(read_config(config), stopping)
+            service.run(read_config(config), stopping, Reloads(reloading, partial(read_config, config)))

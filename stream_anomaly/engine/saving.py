@@ -9,6 +9,7 @@ from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.alert_builder import Open, digest
 from stream_anomaly.engine.keys import KeyIndex
 from stream_anomaly.engine.monitor import Monitor
+from stream_anomaly.engine.slices.monitor import has_dimensions
 from stream_anomaly.online import AnyDetector
 from stream_anomaly.points import Saved
 from stream_anomaly.saved import Stored, by_name, decode, encode, into, within
@@ -51,6 +52,21 @@ def would_forget(config: Config, state: Stored) -> int:
         folder not in detectors or not _goes_on(detectors[folder], decode(state[f"{folder}/names"], Names))
         for folder in folders_in(state)
     )
+
+
+def unlearnt(config: Config, state: Stored) -> dict[str, int]:
+    """The monitors that the state doesn't know as they are, each with the fewest points worth learning anew.
+
+    One that only has other dimensions would lose what its total has learnt, unless it gets about as many.
+    """
+    found = {}
+    for monitor in config.monitors:
+        own = within(folder_of(config, monitor), state)
+        if "names" not in own or not _goes_on(monitor.detector, decode(own["names"], Names)):
+            found[monitor.name] = 1
+        elif monitor.dimensions and not has_dimensions(within("slices", own), monitor.dimensions):
+            found[monitor.name] = max(int(0.9 * own["timeline"]["points"].sum()), 1)
+    return found
 
 
 def save(monitor: Monitor, changed_only: bool) -> Saved:

@@ -105,6 +105,12 @@ def state_folder(config: Config) -> Path:
         return Path(_expanded(str(config.state or "state"))).expanduser()
 
 
+def history_paths(config: Config) -> list[Path]:
+    if "-" in config.history:
+        raise InputError("name files or folders, and not standard input")
+    return [Path(name).expanduser() for name in _expanded(list(config.history))]
+
+
 def spark_settings(config: Config) -> SparkConfig:
     with _within("spark"):
         given = config.spark.model_dump(include={"checkpoint", "options"})

@@ -18,7 +18,7 @@ from stream_anomaly_connectors.kafka.position import Position
 from stream_anomaly_connectors.kafka.protocol import REQUEST_TIMEOUT, Consumer, OffsetOutOfRange, TopicState
 from stream_anomaly_connectors.kafka.stalls import Stalls
 from stream_anomaly_connectors.sources.decoding import DecodingReader
-from stream_anomaly_connectors.sources.live import Messages, Progress, Source
+from stream_anomaly_connectors.sources.live import Messages, Progress, Reader, Source
 
 _LONGEST_CLOSE = 2  # seconds; a broker that is away must not hold up the exit
 
@@ -31,6 +31,9 @@ class Kafka(Source, Connection, Formatted):
     def open(self, position: dict[str, Any]) -> DecodingReader:
         decoder = self.decoder()
         return DecodingReader(KafkaReader(self, Position.parse(position, self.topic)), decoder, position)
+
+    def reread(self) -> Reader:
+        return self.model_copy(update={"start": "earliest"}).look({})
 
     @property
     def constants(self) -> dict[str, str]:

@@ -107,5 +107,9 @@ class Source(Settings):
         """A reader that takes nothing away from a running service."""
         return self.open(position)
 
+    def reread(self) -> Reader:
+        """A look at all that it still holds, for a new monitor to learn from."""
+        return self.look({})
+
     @abstractmethod
     def describe(self) -> str: ...

@@ -149,10 +149,7 @@ class Slices:
 
     def restore(self, state: Stored) -> bool:
         """With other dimensions than were saved, it starts afresh."""
-        if (
-            "dimensions" not in state
-            or decode(state["dimensions"], tuple[str, ...]) != self._monitor.dimensions
-        ):
+        if not has_dimensions(state, self._monitor.dimensions):
             return False
         self._waiting.restore(within("waiting", state))
         for number, arrays in _by_series(within("series", state)):
@@ -238,3 +235,7 @@ def _by_series(state: Stored) -> Iterator[tuple[int, Stored]]:
         number, name = path.split("/")
         arrays.setdefault(int(number), {})[name] = partial(state.__getitem__, path)
     return ((number, Lazy(own)) for number, own in sorted(arrays.items()))
+
+
+def has_dimensions(state: Stored, dimensions: tuple[str, ...]) -> bool:
+    return "dimensions" in state and decode(state["dimensions"], tuple[str, ...]) == dimensions

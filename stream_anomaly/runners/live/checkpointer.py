@@ -17,8 +17,9 @@ from stream_anomaly.engine.coverage import Coverage
 from stream_anomaly.eventtime.tick import Tick
 from stream_anomaly.parsing.arrays import pack
 from stream_anomaly.parsing.inferred import Inferred
+from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.points import Saved
-from stream_anomaly.runners.live.recovery import as_saved, recover
+from stream_anomaly.runners.live.recovery import as_saved, reconfigured, recover
 from stream_anomaly.saved import as_array, encode
 from stream_anomaly.state.action import Action
 from stream_anomaly.state.folder import StateFolder
@@ -34,7 +35,12 @@ class Checkpointer:
     """Alerts are committed with the steps that led to them, so a recovery can't miss or contradict one."""
 
     def __init__(
-        self, content: Mapping[str, Any], config: Config, folder: StateFolder, delivery: Delivery
+        self,
+        content: Mapping[str, Any],
+        config: Config,
+        folder: StateFolder,
+        delivery: Delivery,
+        before_forgetting: Callable[[Cursor], None] = lambda _: None,
     ) -> None:
         self._folder, self._delivery, self._every = folder, delivery, config.checkpoint / SECOND
         self._config_text = as_saved(content)
@@ -47,12 +53,17 @@ class Checkpointer:
         self.checkpoints, self.checkpoint_seconds = 0, 0.0
 
         recovered = recover(config, self._config_text, folder)
+        if recovered.forgets:
+            before_forgetting(recovered.cursor)
         self.pipeline, self.config_changed = recovered.pipeline, recovered.config_changed
         record_scores(self.pipeline.engine, folder.scores, config.console.disk)
         self.cursor = recovered.cursor  # the latest that is safe
         self._position = self.cursor.position
         self.inferred: Callable[[], Inferred | None] = lambda: self.cursor.inferred
-        delivery.post(recovered.alerts)
+        self.on_step: Callable[[Step, list[Alert]], None] = lambda *_: None
+        delivery.post(
+            recovered.alerts + self.pipeline.announced()
+        )  # a new sink must hear of the open incidents
         if recovered.config_changed or recovered.migrated:  # a journal has its checkpoint's config and format
             folder.checkpoint(self._saved(changed_only=False), folder.step)
 
@@ -63,6 +74,7 @@ class Checkpointer:
         self._steps.append(Step(tick, coverage, pack(rows)))
         self._unjournalled += len(self._steps[-1].rows)
         alerts, now = self.pipeline.step(rows, tick, coverage), time.monotonic()
+        self.on_step(self._steps[-1], alerts)
         if alerts or self._unjournalled > _MOST_UNJOURNALLED or (moved and now > self._journal_at):
             self.commit(alerts)
         if self._writing and self._writing.done():
@@ -74,6 +86,27 @@ class Checkpointer:
     def act(self, action: Action, notices: Sequence[Alert] = ()) -> None:
         """Returns once the action is on the disk. `notices` are for incidents that the pipeline lacks."""
         self.commit([*self.pipeline.act(action), *notices], action)
+
+    def reconfigure(self, content: Mapping[str, Any], config: Config) -> None:
+        """After the sinks. The pipeline stays unless its own part of the config has changed."""
+        text, self._every = as_saved(content), config.checkpoint / SECOND
+        if (text, config.console) == (self._config_text, self.pipeline.engine.config.console):
+            self.commit(self.pipeline.announced())
+        else:
+            self._config_text = text
+            pipeline, alerts = reconfigured(self.pipeline, config)
+            if pipeline.latest is not None and not pipeline.state.source.has_lag:
+                pipeline.state.newcomers.end_past(min(pipeline.latest, time.time_ns()), is_read=True)
+            self.replace(pipeline, alerts)
+
+    def replace(self, pipeline: Pipeline, alerts: list[Alert]) -> None:
+        """No journal leads from one to the other, so the next step waits for a whole checkpoint."""
+        self.await_checkpoint()
+        pipeline.engine.skipped.merge(self.pipeline.engine.skipped)
+        self.commit(alerts + pipeline.announced())
+        record_scores(pipeline.engine, self._folder.scores, pipeline.engine.config.console.disk)
+        self.pipeline, self._journalled = pipeline, 0
+        self._write(self._saved(changed_only=False), self._folder.step, 0)
 
     def commit(self, alerts: list[Alert], action: Action | None = None) -> None:
         cursor = Cursor(self._position, self.inferred())

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from stream_anomaly.pipeline import PipelineState
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.intakes import Intakes
+from stream_anomaly.runners.live.past import try_history
 from stream_anomaly.saved import decode, within
 from stream_anomaly.state import outbox
 from stream_anomaly.state.database import look_into
@@ -26,7 +27,7 @@ from stream_anomaly.state.folder import reading
 from stream_anomaly.state.journal import Cursor, cursor_in
 from stream_anomaly.state.migrations import migrate
 from stream_anomaly_connectors.sinks.sink import Sink
-from stream_anomaly_connectors.sources.live import Messages, Part, Progress
+from stream_anomaly_connectors.sources.live import Messages, Part, Progress, Source
 from stream_anomaly_connectors.sources.merged import Merged
 
 _ANSWER_WITHIN, _READ_FOR = 15, 3  # seconds, for the source
@@ -46,6 +47,10 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     Intake(config, lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
     yield from (Finding("warning", words) for words in routing.gaps(config.monitors, sinks))
+    try:
+        try_history(config, [monitor.name for monitor in config.monitors])
+    except InputError as error:  # it matters only for new monitors
+        yield Finding("warning", str(error))
     cursor, health_state = yield from _state(config, wiring.state_folder(config))
     for sink in sinks:
         yield (
@@ -89,11 +94,15 @@ def _outbox(connection: sqlite3.Connection) -> Iterator[Finding]:
         yield Finding("warning", f"{sink} refused ({refusal}) {alert.id} of {alert.time}: {alert.message}")
 
 
-def try_on_source(config: Config, sources: Merged, cursor: Cursor) -> None:
+def try_on_source(
+    config: Config, sources: Merged, cursor: Cursor, must_answer: Collection[Source] = ()
+) -> None:
     """Raises if the config doesn't fit the next messages or, where none wait, the first ones."""
     for part, position in sources.parts(cursor.position)[0]:
         with closing(_batches(part, position)) as batches:
-            messages, _ = next(batches)
+            messages, progress = next(batches)
+        if part.source in must_answer and (progress.trouble or not progress.checked):
+            raise InputError(f"cannot read {part.source.describe()}: {progress.trouble or 'no answer'}")
         Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
 
 

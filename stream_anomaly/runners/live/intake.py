@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 RECORD_TIME = "_timestamp"  # Kafka's own time of a message, as a column
 BROKEN, AMBIGUOUS = "broken message", "ambiguous"
 _INDEX = "_message"  # goes through the parser as one more value
-_ENOUGH = 20  # messages; if so many can't be used, the config is at fault, not they
+ENOUGH = 20  # messages; if so many can't be used, the config is at fault, not they
 _MOST_RETRIES = 500
 
 SetAside = Callable[[str, Messages, Sequence[int]], None]
@@ -118,7 +118,7 @@ class Intake:
             labels = {name: texts([value]) for name, value in messages.constants.items()}
             parser = Parser(request, sample, lenient=True, labels=labels, inferred=inferred)
         except InputError as error:
-            if isinstance(error, _WrongFormat) or (sample and len(sample) >= _ENOUGH and not self.proven):
+            if isinstance(error, _WrongFormat) or (sample and len(sample) >= ENOUGH and not self.proven):
                 raise
             self._reject(AMBIGUOUS, messages, everything, skipped, str(error))
             return None
@@ -127,7 +127,7 @@ class Intake:
         self.absent = {
             name: f"the first messages have no field {name!r}; {suggest(name, known)}" for name in absent
         }
-        if len(sample) >= _ENOUGH and not self.proven:
+        if len(sample) >= ENOUGH and not self.proven:
             unused = [name.casefold() for name in known if name not in parser.columns]
             for name, words in self.absent.items():
                 # In JSON a field may be rare, so only one with a near twin is surely misspelt.
@@ -185,7 +185,7 @@ class Intake:
         why = f"{messages.origin(filled[0])}: {fault}" if fault else ""
         if fault and len(indices) == len(messages.bodies) and not self.proven:
             self._undecoded += len(filled)
-            if self._undecoded >= _ENOUGH:
+            if self._undecoded >= ENOUGH:
                 raise _WrongFormat(f"source: no message can be read; {why}")
         self._reject(BROKEN, messages, indices, skipped, why)
 

@@ -1,5 +1,6 @@
 """Rebuilds a pipeline from its state folder: the checkpoint, then the journal, then today's config."""
 
+import logging
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,22 +11,28 @@ from stream_anomaly.alert import Alert
 from stream_anomaly.alerting import notices
 from stream_anomaly.config import Config
 from stream_anomaly.console.recorder import record_scores
+from stream_anomaly.engine.saving import unlearnt, would_forget
+from stream_anomaly.eventtime.backfill import Backfill
 from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
-from stream_anomaly.saved import FORMAT, Stored
+from stream_anomaly.runners.live.past import open_history, try_history
+from stream_anomaly.saved import FORMAT, Stored, whole, within
 from stream_anomaly.state import outbox
 from stream_anomaly.state.folder import StateFolder
 from stream_anomaly.state.journal import Cursor, cursor_in
 from stream_anomaly.state.migrations import format_of, migrate, read_entry
 from stream_anomaly_connectors.sinks.sink import MONITOR
 
+log = logging.getLogger(__name__)
+
 
 class Recovered(NamedTuple):
     pipeline: Pipeline
     cursor: Cursor
-    alerts: list[Alert]  # the outbox knows most of them, but a new sink must hear of the open incidents
+    alerts: list[Alert]
     config_changed: bool
     migrated: bool
+    forgets: bool  # what a changed or removed monitor has learnt
 
 
 def as_saved(content: Mapping[str, Any]) -> str:
@@ -35,14 +42,17 @@ def as_saved(content: Mapping[str, Any]) -> str:
 
 
 def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
-    if not (state := folder.arrays):
-        return Recovered(_pipeline(config), Cursor(), [], True, False)
-    found, written = format_of(state), state["config"].tobytes().decode() if "config" in state else ""
+    """Writes nothing."""
+    if not (stored := folder.arrays or _from_history(config)):
+        return Recovered(_pipeline(config), Cursor(), [], True, False, False)
+    found, written = format_of(stored), stored["config"].tobytes().decode() if "config" in stored else ""
     changed, has_journal = written != config_text, folder.step > folder.checkpoint_step
-    needs_earlier = changed and written and (has_journal or _has_waiting_rows(migrate(state, config)))
-    earlier = Config.parse(yaml.safe_load(written)) if needs_earlier else config
-    pipeline, state = _pipeline(earlier), migrate(state, earlier)
-    alerts, cursor = pipeline.restore(state), cursor_in(state)
+    state, earlier = migrate(stored, config), config
+    forgets = bool(would_forget(config, within("engine", state)))
+    if changed and written and (has_journal or _has_waiting_rows(state)):
+        earlier = Config.parse(yaml.safe_load(written))
+        state = migrate(stored, earlier)
+    (pipeline, alerts), cursor = restored(earlier, state), cursor_in(state)
     if has_journal:
         record_scores(pipeline.engine, folder.scores, config.console.disk)
         for data in filter(None, folder.journal()):
@@ -53,14 +63,48 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
             if entry.action:
                 pipeline.act(entry.action)
         alerts += _reconcile(pipeline, folder)
-    if earlier is not config:
-        if earlier.request() != config.request():  # the rows that wait have other columns
-            alerts += pipeline.flush()
-        saved = {name: array for name, array in pipeline.snapshot().items() if array is not None}
-        alerts += (pipeline := _pipeline(config)).restore(saved)
     pipeline.engine.skipped.counts.clear()
     pipeline.engine.skipped.examples.clear()
-    return Recovered(pipeline, cursor, alerts + pipeline.announced(), changed, found < FORMAT)
+    if earlier is not config:
+        pipeline, closing = reconfigured(pipeline, config)
+        alerts += closing
+    if changed:
+        try_history(config, list(pipeline.state.to_learn))
+    return Recovered(pipeline, cursor, alerts, changed, found < FORMAT, forgets)
+
+
+def reconfigured(pipeline: Pipeline, config: Config) -> tuple[Pipeline, list[Alert]]:
+    """A pipeline that goes on from this one, which is not to be used again."""
+    has_other_columns = pipeline.engine.config.request() != config.request()
+    alerts = pipeline.flush() if has_other_columns else []  # the rows that wait have the old ones
+    pipeline, closing = restored(config, whole(pipeline.snapshot()))
+    return pipeline, alerts + closing
+
+
+def restored(config: Config, saved: Stored) -> tuple[Pipeline, list[Alert]]:
+    """Also the closing alerts of monitors that have gone. New ones are noted, to learn their past."""
+    alerts, new = (pipeline := _pipeline(config)).restore(saved), unlearnt(config, within("engine", saved))
+    state, names = pipeline.state, {monitor.name for monitor in config.monitors}
+    if pipeline.latest is not None or config.history:  # or else there is no past
+        state.to_learn = {name: own for name, own in (state.to_learn | new).items() if name in names}
+        state.newcomers.by_monitor |= {name: Backfill() for name in new}
+    return pipeline, alerts
+
+
+def _from_history(config: Config) -> Stored:
+    """At the first start, the state that a replay of the files would have left."""
+    if not config.history:
+        return {}
+    from stream_anomaly.runners.replay import replay
+
+    with open_history(config) as files:
+        log.info("learning from the history files")
+        replayed = replay(files, config, finish=False)
+    for note in replayed.notes:
+        log.warning("history: %s", note)
+    assert replayed.pipeline
+    replayed.pipeline.end_replay()
+    return whole(replayed.pipeline.snapshot())
 
 
 def _pipeline(config: Config) -> Pipeline:

@@ -5,32 +5,30 @@ import threading
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stream_anomaly.alerting.delivery import Delivery
-from stream_anomaly.config import Config
 from stream_anomaly.console.views import Views
 from stream_anomaly.durations import SECOND
-from stream_anomaly.engine.saving import would_forget
+from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.action_api import ActionApi
 from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.dead_letters import DeadLetters
 from stream_anomaly.runners.live.inbox import Inbox
-from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.intakes import Intakes
+from stream_anomaly.runners.live.learning import Learning
 from stream_anomaly.runners.live.metrics import exposition
+from stream_anomaly.runners.live.reloading import Recent, Refused, Reloader, Reloads, Setup, checked
 from stream_anomaly.runners.live.status import Status
 from stream_anomaly.runners.live.ticks import tick_of
 from stream_anomaly.runners.live.watchdog import Watchdogs
-from stream_anomaly.saved import within
 from stream_anomaly.state.folder import StateFolder
-from stream_anomaly.state.journal import cursor_in
-from stream_anomaly.state.migrations import migrate
-from stream_anomaly_connectors.sources.live import Reader
+from stream_anomaly_connectors.sources.merged import Merged
 
 log = logging.getLogger(__name__)
 
@@ -40,48 +38,57 @@ _FEW = 2000  # messages
 _GATHER, _SHORTEST_TICK, _LONGEST_TICK = 6, 0.02, 0.05
 
 
-def run(content: Mapping[str, Any], stopping: threading.Event) -> None:
+def run(content: Mapping[str, Any], stopping: threading.Event, reloads: Reloads | None = None) -> None:
     """Takes a config as it was read, and runs until told to stop."""
-    config = Config.parse(content)
-    source, sinks = wiring.make_sources(config), wiring.make_sinks(config)
-    path = wiring.state_folder(config)
-    Intake(config, lambda *_: None)  # a mistake in the config shows before the state is touched
+    setup = Setup.of(content)  # a mistake in the config shows before the state is touched
+    config, path = setup.config, wiring.state_folder(setup.config)
     with closing(StateFolder(path, stopping)) as folder, wiring.open_console(config) as console:
-        saved = folder.arrays and migrate(folder.arrays, config)
-        if would_forget(config, within("engine", saved)):  # which a typo must not bring about
-            try_on_source(config, source, cursor_in(saved))
-        delivery = Delivery(config, sinks, folder)
-        checkpointer = Checkpointer(content, config, folder, delivery)
-        intake = Intakes(config, DeadLetters(path).keep, checkpointer.cursor.inferred)
-        intake.proven = checkpointer.pipeline.latest is not None and not checkpointer.config_changed
-        checkpointer.inferred = intake.inferred
-        status = Status(source.describe(), checkpointer, folder, delivery)
+        delivery = Delivery(config, setup.sinks, folder)
+        refuse_typos = partial(try_on_source, config, setup.sources)
+        checkpointer = Checkpointer(content, config, folder, delivery, before_forgetting=refuse_typos)
+        status = Status(setup.sources.describe(), checkpointer, folder, delivery)
         actions = ActionApi(checkpointer, folder.outbox, inbox := Inbox())
         views = Views(status.standing, console.link)
         with (
             console.serving(exposition(status.metrics), status.trouble, views.routes() + actions.routes()),
             closing(inbox),
             delivery.running(stopping, console.link),
-            closing(source.open(checkpointer.cursor.position)) as reader,
+            closing(Loop(setup, folder, checkpointer, delivery, status)) as loop,
         ):
-            log.info("reading %s, with the state in %s", source.describe(), path)
-            loop = Loop(reader, intake, checkpointer, status, Watchdogs(delivery))
+            log.info("reading %s, with the state in %s", setup.sources.describe(), path)
+
+            def apply(setup: Setup) -> None:
+                loop.reconfigure(setup)
+                console.configure(setup.console)
+
+            reloader = reloads and Reloader(reloads, loop.check, apply, status)
             while not (stopping.is_set() or loop.has_ended):
                 delivery.check()
                 loop.turn()
                 inbox.work()
                 actions.sweep()
-            checkpointer.close()
-            reader.saved(checkpointer.cursor.position)
+                if reloader:
+                    reloader.turn()
+            loop.save()
     log.info("saved and stopped")
 
 
 class Loop:
     def __init__(
-        self, reader: Reader, intake: Intakes, checkpointer: Checkpointer, status: Status, watchdog: Watchdogs
+        self,
+        setup: Setup,
+        folder: StateFolder,
+        checkpointer: Checkpointer,
+        delivery: Delivery,
+        status: Status,
     ) -> None:
-        self._reader, self._intake, self._checkpointer = reader, intake, checkpointer
-        self._status, self._watchdog = status, watchdog
+        self._setup, self._checkpointer, self._delivery, self._status = setup, checkpointer, delivery, status
+        self._watchdog, self._dead_letters = Watchdogs(delivery), DeadLetters(folder.path)
+        self._learning, self._recent = Learning(checkpointer, folder), Recent()
+        self._start_intake(
+            proven=checkpointer.pipeline.latest is not None and not checkpointer.config_changed
+        )
+        self._reader = setup.sources.open(checkpointer.cursor.position)
         self._paused: set[int] = set()
         self._ticked, self.has_ended = 0, False
 
@@ -103,8 +110,50 @@ class Loop:
             checkpointer.step(rows, tick, coverage, progress.position)
             self._ticked, self._paused = now, checkpointer.pipeline.to_pause(self._paused)
             self._reader.saved(checkpointer.cursor.position)
+        self._recent.add(messages)
+        self._learning.turn(self._setup.sources)
         self._status.update(progress, len(messages.bodies))
         in_backlog = messages.bodies and any(progress.lag.values())
         if len(messages.bodies) < _FEW and not in_backlog:
             pause = min(max(_GATHER * (time.thread_time() - cpu), _SHORTEST_TICK), _LONGEST_TICK)
             time.sleep(max(start + (pause if messages.bodies else _SHORTEST_TICK) - time.monotonic(), 0))
+
+    def check(self, content: Mapping[str, Any]) -> Setup:
+        """For another thread."""
+        return checked(content, self._setup, self._checkpointer.cursor, list(self._recent.by_source.values()))
+
+    def reconfigure(self, setup: Setup) -> None:
+        self._checkpointer.commit([])
+        if not (reads_alike := setup.reads_like(self._setup)):
+            self._reopen(setup.sources)
+        self._setup, before = setup, self._checkpointer.pipeline
+        self._delivery.reconfigure(setup.config, setup.sinks)
+        self._checkpointer.reconfigure(setup.content, setup.config)
+        if self._checkpointer.pipeline is not before or not reads_alike:
+            self._learning.cancel()
+            self._start_intake(proven=True)
+
+    def save(self) -> None:
+        self._checkpointer.close()
+        self._reader.saved(self._checkpointer.cursor.position)
+
+    def close(self) -> None:
+        with closing(self._reader):
+            self._learning.close()
+
+    def _start_intake(self, proven: bool) -> None:
+        checkpointer = self._checkpointer
+        self._intake = Intakes(self._setup.config, self._dead_letters.keep, checkpointer.cursor.inferred)
+        self._intake.proven, checkpointer.inferred = proven, self._intake.inferred
+
+    def _reopen(self, sources: Merged) -> None:
+        """The old reader goes first, as the new one may need its port."""
+        self._reader.saved(position := self._checkpointer.cursor.position)
+        self._reader.close()
+        try:
+            self._reader = sources.open(position)
+        except InputError as error:
+            self._reader = self._setup.sources.open(position)
+            raise Refused(str(error)) from None
+        self._recent, self._status.source = Recent(), sources.describe()
+        log.info("reading %s", sources.describe())

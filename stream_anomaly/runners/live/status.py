@@ -27,7 +27,7 @@ class Status:
     def __init__(
         self, source: str, checkpointer: Checkpointer, folder: StateFolder, delivery: Delivery
     ) -> None:
-        self._source, self._checkpointer, self._folder, self._delivery = (
+        self.source, self._checkpointer, self._folder, self._delivery = (
             source,
             checkpointer,
             folder,
@@ -39,6 +39,7 @@ class Status:
         self._updated = self._counted = self._reminded = time.monotonic()
         self._skip_log = SkipLog({"late": "a longer `grace` would wait for such rows"})
         self._caught_up = False
+        self._refusal: str | None = None  # of the last reload
         self._notices: dict[str, Alert] = {}
         self._counters: set[str] = set()  # that the log has named
         self._count()
@@ -71,6 +72,13 @@ class Status:
             if not self._caught_up:
                 self._log_catching_up()
 
+    def reloaded(self, refusal: str | None) -> None:
+        self._refusal = refusal
+        if refusal:
+            log.error("the config was not reloaded, and the old one goes on: %s", refusal)
+        else:
+            log.info("the config was reloaded")
+
     def trouble(self) -> str | None:
         for part, own in self._progress.parts:
             if own.trouble:
@@ -78,7 +86,7 @@ class Status:
             if own.checked is None:
                 return f"still connecting to {part.source.describe()}"
         if self._progress.checked is None:
-            return f"still connecting to {self._source}"
+            return f"still connecting to {self.source}"
         stalled = time.monotonic() - self._updated > STALLED_AFTER
         return self._folder.trouble or ("stalled" if stalled else blindness(self._notices.values()))
 
@@ -106,6 +114,9 @@ class Status:
         yield metric("series", "Series being watched.", self._series, "monitor")
         yield metric("series_learning", "Series with too little history to judge.", self._learning, "monitor")
         yield metric("incidents_open", "Incidents that are firing.", self._incidents, "monitor")
+        yield metric("config_reload_successful", "Whether the last reload, if any, was.", not self._refusal)
+        lacking = {name: name in pipeline.state.to_learn for name in self._series}
+        yield metric("learning_past", "Whether a new monitor is still learning its past.", lacking, "monitor")
         yield metric("checkpoints_total", "Checkpoints written.", checkpointer.checkpoints)
         yield metric("checkpoint_seconds_total", "Time spent on them.", checkpointer.checkpoint_seconds)
         yield from delivery_metrics(self._delivery)
@@ -116,13 +127,14 @@ class Status:
         is_cut_off = self._progress.trouble or self._progress.checked is None
         return Standing(
             pipeline.engine.config,
-            self._source,
+            self.source,
             self._delivery,
             trouble,
             dict.fromkeys(self._series, trouble) if trouble and is_cut_off else {},
             pipeline.watermark if pipeline.watermark > -END else None,
             self._series,
             self._learning,
+            rereading=list(pipeline.state.to_learn),
             scores=self._folder.scores,
             quieting=pipeline.actions.quieting,
         )

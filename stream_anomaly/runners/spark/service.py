@@ -15,6 +15,7 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config, SparkConfig
+from stream_anomaly.console.api import Call, Route
 from stream_anomaly.console.views import Views
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
@@ -30,6 +31,19 @@ from stream_anomaly.state.folder import StateFolder
 log = logging.getLogger(__name__)
 
 
+def _refuse_action(_: Call) -> None:
+    raise InputError(
+        "--engine spark takes no actions: no ack, silence or expected; the config has `silences`"
+    )
+
+
+_NO_ACTIONS = [
+    Route(method, path, _refuse_action)
+    for method in ("GET", "POST", "DELETE")
+    for path in ("/incidents/{_}/ack", "/incidents/{_}/expected", "/silences{_:path}", "/actions{_:path}")
+]
+
+
 class Setup(msgspec.Struct):
     """What the state was made with."""
 
@@ -39,8 +53,15 @@ class Setup(msgspec.Struct):
     after_backlog: bool
 
 
-def run(content: Mapping[str, Any], master: str | None, stopping: threading.Event) -> None:
+def run(
+    content: Mapping[str, Any],
+    master: str | None,
+    stopping: threading.Event,
+    reloading: threading.Event | None = None,
+) -> None:
     config = Config.parse(content)
+    if config.history:
+        raise InputError("history: --engine spark learns only from its source; leave this out")
     settings, sinks = wiring.spark_settings(config), wiring.make_sinks(config)
     source = for_spark(wiring.make_source(config, "Spark"), Job.of(config), reader_options(settings))
     path = wiring.state_folder(config)
@@ -55,11 +76,18 @@ def run(content: Mapping[str, Any], master: str | None, stopping: threading.Even
                 with session(master, settings) as spark:
                     writer, driver = _plan(spark, settings, source, earlier, folder, delivery, watchdog)
                     views = Views(partial(driver.standing, config, source.name), console.link)
-                    with console.serving(exposition(driver.metrics), driver.trouble, views.routes()):
+                    with console.serving(
+                        exposition(driver.metrics), driver.trouble, views.routes() + _NO_ACTIONS
+                    ):
                         running = writer.start()
                         log.info("reading %s on Spark in %d shards", source.name, settings.shards)
                         while not (stopping.is_set() or running.awaitTermination(1)):
                             delivery.check()
+                            if reloading and reloading.is_set():
+                                reloading.clear()
+                                log.error(
+                                    "the config was not reloaded: --engine spark needs a restart for that"
+                                )
                         with driver.busy:  # a batch that is under way ends first
                             pass
                         running.stop()

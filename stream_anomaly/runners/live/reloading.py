@@ -1,0 +1,147 @@
+"""A config made ready to run, and the checks that one must pass before it replaces a running one."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_anomaly.config import Config, ConsoleConfig
+from stream_anomaly.console.access import token_of
+from stream_anomaly.durations import SECOND
+from stream_anomaly.engine.saving import folder_of
+from stream_anomaly.errors import InputError
+from stream_anomaly.parsing.arrays import to_arrow
+from stream_anomaly.parsing.skipped import Skipped
+from stream_anomaly.pipeline import Pipeline
+from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live.background import in_background, in_words
+from stream_anomaly.runners.live.checks import try_on_source
+from stream_anomaly.runners.live.intake import ENOUGH, Intake
+from stream_anomaly.runners.live.intakes import Intakes
+from stream_anomaly.runners.live.past import try_history
+from stream_anomaly.runners.live.status import Status
+from stream_anomaly.state.journal import Cursor
+from stream_anomaly_connectors.sinks.sink import Sink
+from stream_anomaly_connectors.sources.live import Messages
+from stream_anomaly_connectors.sources.merged import Merged
+
+
+class Reloads(NamedTuple):
+    requested: threading.Event
+    read: Callable[[], Mapping[str, Any]]  # the config as it is now
+
+
+class Setup(NamedTuple):
+    content: Mapping[str, Any]
+    config: Config
+    sources: Merged
+    sinks: list[Sink]
+    console: ConsoleConfig
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> "Setup":
+        """Raises for any mistake that shows without the state and the sources."""
+        config = Config.parse(content)
+        sources, sinks = wiring.make_sources(config), wiring.make_sinks(config)
+        Intake(config, lambda *_: None)
+        return cls(content, config, sources, sinks, wiring.console_settings(config))
+
+    def reads_like(self, other: "Setup") -> bool:
+        return (self.config.sources, self.config.encoding) == (other.config.sources, other.config.encoding)
+
+
+class Recent:
+    """Each source's latest messages, on which a new config is tried."""
+
+    def __init__(self) -> None:
+        self.by_source: dict[int, Messages] = {}
+
+    def add(self, messages: Messages) -> None:
+        if not (messages.bodies and messages.part):
+            return
+        bodies, before = list(messages.bodies[-2 * ENOUGH :]), self.by_source.get(messages.part.number)
+        if before and (before.decoder.layout, before.constants) == (
+            messages.decoder.layout,
+            messages.constants,
+        ):
+            bodies = [*before.bodies, *bodies][-2 * ENOUGH :]
+        self.by_source[messages.part.number] = messages._replace(
+            bodies=bodies,
+            lanes=[0] * len(bodies),
+            origin=lambda _: "a recent message",
+            timestamps=messages.timestamps and (lambda: [0] * len(bodies)),
+        )
+
+
+def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: Sequence[Messages]) -> Setup:
+    """Raises unless the config can replace the running one. It may wait for a source."""
+    setup = Setup.of(content)
+    config, before = setup.config, running.config
+    for name, place in (("state", wiring.state_folder), ("metrics", wiring.metrics_address)):
+        if place(config) != place(before):
+            raise InputError(f"{name}: this changes only with a restart")
+    known = {(folder_of(before, own), own.detector.name, own.dimensions) for own in before.monitors}
+    new = [
+        own.name
+        for own in config.monitors
+        if (folder_of(config, own), own.detector.name, own.dimensions) not in known
+    ]
+    try_history(config, new)
+    token_of(setup.console, wiring.state_folder(config), make=True)
+    if not setup.reads_like(running):
+        others = [own for own in setup.sources.sources if own not in running.sources.sources]
+        try_on_source(config, setup.sources, cursor, must_answer=others)
+    elif config.request() != before.request():
+        if sum(len(own.bodies) >= ENOUGH for own in recent) < len(setup.sources.sources):
+            try_on_source(config, setup.sources, cursor)
+        for messages in recent:
+            Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
+    for name, messages in product(new, recent):
+        _rehearse(config.only([name]), messages, cursor)
+    return setup
+
+
+def _rehearse(config: Config, messages: Messages, cursor: Cursor) -> None:
+    """A detector's kernels may take a minute to compile, for which the running monitors must not wait."""
+    intakes, pipeline = Intakes(config, lambda *_: None, cursor.inferred), Pipeline(config, "sorted")
+    intakes.proven = True
+    if rows := intakes(messages, Skipped()).rows:
+        step, place = max(own.every or SECOND for own in config.monitors), rows.schema.get_field_index("time")
+        for number in range(3):
+            pipeline.step(rows.set_column(place, "time", to_arrow(np.full(len(rows), number * step))))
+        pipeline.finish()
+
+
+class Reloader:
+    """Checks a config in a thread, and has the loop `apply` it. Either may raise, to refuse it."""
+
+    def __init__(
+        self,
+        reloads: Reloads,
+        check: Callable[[Mapping[str, Any]], Setup],
+        apply: Callable[[Setup], None],
+        status: Status,
+    ) -> None:
+        self._reloads, self._check, self._apply, self._status = reloads, check, apply, status
+        self._checking: Future[Setup] | None = None
+
+    def turn(self) -> None:
+        if (checking := self._checking) is None:
+            if self._reloads.requested.is_set():
+                self._reloads.requested.clear()
+                self._checking = in_background("reload", lambda: self._check(self._reloads.read()))
+        elif checking.done():
+            self._checking = None
+            if not (failure := checking.exception()):
+                try:
+                    self._apply(checking.result())
+                except Refused as error:
+                    failure = error
+            self._status.reloaded(failure and in_words(failure))
+
+
+class Refused(InputError):
+    """Nothing has changed."""
