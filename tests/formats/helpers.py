@@ -27,6 +27,7 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.schemas, self.subjects, self.reads = [], {}, []
         self.authorization, self.refusal, self.hidden = authorization, None, set()
+        self.compiles = True  # Karapace fails to, where a schema has references
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
@@ -62,6 +63,8 @@ class _Handler(BaseHTTPRequestHandler):
         registry.reads.append((address.path, parse_qs(address.query)))
         if registry.refusal:
             return self._answer(registry.refusal, {"error_code": registry.refusal})
+        if not registry.compiles and self.path.startswith("/schemas/") and "serialized" in address.query:
+            return self._answer(500, {"error_code": 500})
         if self.headers.get("authorization") != registry.authorization:
             return self._answer(401, {"error_code": 401, "message": self.headers.get("authorization")})
         if found := re.fullmatch(r"/schemas/ids/(\d+)", address.path):

@@ -8,6 +8,7 @@ from base64 import b64encode
 from decimal import Decimal
 
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.decoders import formats
@@ -99,10 +100,10 @@ def test_protobuf_types_and_references_are_told_apart(registry, shop):
     assert registry.reads[-1][1] == {"deleted": ["true"], "format": ["serialized"]}
 
 
-def test_a_registry_may_give_protobuf_as_text(url, shop):
+def test_a_registry_may_give_protobuf_as_text(url, registry, shop):
     from confluent_kafka.schema_registry import Schema
 
-    writer = Writer(url)
+    writer, registry.compiles = Writer(url), False
     money = writer.reference("common/money.proto", COMMON, "PROTOBUF")
     number = writer.client.register_schema(f"{money.subject}-events", Schema(EVENTS, "PROTOBUF", [money]))
     body = number.to_bytes(5) + b"\2\2" + shop("shop.Payment")(total={"cents": 5}).SerializeToString()
@@ -136,6 +137,42 @@ def test_an_unknown_id_is_waited_for_briefly_and_a_wrong_registry_for_good(url, 
     assert "has no schema 117901063" in decoder.fault(stray)
     monkeypatch.setattr(decoders, "_REPLICATION", 1000)
     decoder.prepare([b"\0\7\7\7\6"])  # it has waited just now
+
+
+def test_a_text_may_refer_to_a_descriptor(registry, shop):
+    compiled = b64encode(shop("common.Money").DESCRIPTOR.file.serialized_pb).decode()
+    registry.register("money", {"schemaType": "PROTOBUF", "schema": compiled})
+    money = {"name": "common/money.proto", "subject": "money", "version": 1}
+    registry.register("events", {"schemaType": "PROTOBUF", "schema": EVENTS, "references": [money]})
+    decoder = decoder_for(format="protobuf", schema_registry=registry.url)
+    assert read(decoder, [b"\0\0\0\0\2\2\2\x0a\2\x08\5"], "total.cents") == {"total.cents": [5]}
+
+
+def test_a_descriptor_may_leave_its_type_names_unresolved(registry):
+    inner = {"name": "Money", "field": [{"name": "cents", "number": 1, "type": "TYPE_INT64"}]}
+    fields = [
+        {"name": "total", "number": 1, "type_name": "Money"},
+        {"name": "tax", "number": 2, "type_name": "confluent.type.Decimal"},
+    ]
+    file = FileDescriptorProto(
+        name="default",
+        package="shop",
+        syntax="proto3",
+        dependency=["confluent/type/decimal.proto"],
+        message_type=[{"name": "Payment", "field": fields}, inner],
+    )
+    registry.register("a", {"schemaType": "PROTOBUF", "schema": b64encode(file.SerializeToString()).decode()})
+    decoder = decoder_for(format="protobuf", schema_registry=registry.url)
+    assert read(decoder, [b"\0\0\0\0\1\0\x0a\2\x08\5"]) == {"total.cents": [5], "tax": [None]}
+
+
+def test_a_schema_that_does_not_compile_costs_no_message(registry):
+    outside = {"name": "../outside.proto", "subject": "common", "version": 1}
+    registry.register("common", {"schemaType": "PROTOBUF", "schema": COMMON})
+    text = 'syntax = "proto3"; import "../outside.proto";'
+    registry.register("a", {"schemaType": "PROTOBUF", "schema": text, "references": [outside]})
+    with pytest.raises(Unavailable, match="schema 2 does not compile"):
+        decoder_for(format="protobuf", schema_registry=registry.url).prepare([b"\0\0\0\0\2\0"])
 
 
 def test_a_schema_is_fetched_once_in_each_process(registry):

@@ -1,5 +1,6 @@
 """A Schema Registry with Confluent's API, and the two requests that reading needs."""
 
+from collections.abc import Container
 from contextlib import suppress
 from typing import Annotated, Self
 from urllib.parse import quote
@@ -67,30 +68,35 @@ class Registry:
     def ping(self) -> None:
         """Asks for a schema that it may well lack or forbid, since a reader may have no other right."""
         with suppress(NotRegistered):
-            self._get("schemas/ids/1", "schema 1", forbidden_is_unknown=True)
+            self._get("schemas/ids/1", "schema 1", unknown=(403, 404))
 
     def schema(self, number: int) -> tuple[str, dict[str, str]]:
         """Its type, and texts by name: those that it refers to, each after its own, and last itself."""
         own, texts = self._get(path := f"schemas/ids/{number}", what := f"schema {number}"), dict[str, str]()
         kind = own.schema_type or "AVRO"
-        # Protobuf's text has dialects that only Confluent's compiler takes, so the registry compiles it.
-        form = {"format": "serialized"} if kind == "PROTOBUF" else {}
-        seen: set[str] = set()
+        get, seen = self._compiled if kind == "PROTOBUF" else self._get, set[str]()
 
         def add(name: str, registered: _Registered) -> None:
             for one in registered.references or ():
-                if one.name not in seen and not (form and one.name.startswith("google/protobuf/")):
+                if one.name not in seen and not one.name.startswith("google/protobuf/"):
                     seen.add(one.name)
                     version = f"subjects/{quote(one.subject, safe='')}/versions/{one.version}"
                     needed = f"version {one.version} of {one.subject!r}, which {what} refers to"
-                    add(one.name, self._get(version, needed, {"deleted": "true", **form}))
+                    add(one.name, get(version, needed, {"deleted": "true"}))
             texts[name] = registered.schema
 
-        add("", self._get(path, what, form) if form else own)
+        add("", get(path, what, {}) if kind == "PROTOBUF" else own)
         return kind, texts
 
+    def _compiled(self, path: str, what: str, query: dict[str, str]) -> _Registered:
+        """Confluent takes text that protoc refuses, so it is asked to compile it. Karapace may fail to."""
+        try:
+            return self._get(path, what, query | {"format": "serialized"})
+        except Unavailable:
+            return self._get(path, what, query)
+
     def _get(
-        self, path: str, what: str, query: dict[str, str] | None = None, forbidden_is_unknown: bool = False
+        self, path: str, what: str, query: dict[str, str] | None = None, unknown: Container[int] = ()
     ) -> _Registered:
         for url in self._urls:
             name = f"the schema registry at {public(url)}"
@@ -99,7 +105,7 @@ class Registry:
                 if reply.is_success:
                     self._urls.sort(key=lambda other: other is not url)
                     return msgspec.json.decode(reply.content, type=_Registered)
-                if _is_unknown(reply) or (forbidden_is_unknown and reply.status_code == 403):
+                if _is_unknown(reply) or reply.status_code in unknown:
                     raise NotRegistered(f"{name} has no {what}")
                 status = reply.status_code
                 cause = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}{_ADVICE.get(status, '')}"

@@ -124,6 +124,10 @@ class FromRegistry(_Binary):
             raise BadSchema(f"is not {self._kind.title()}; the source needs `format: {spelt}`")
         try:
             return self._make(texts)
+        except BadSchema as error:  # the registry took it, so its messages are sound and must not be lost
+            raise Unavailable(
+                f"schema {number} {error}; a `schema_file` can take the registry's place"
+            ) from None
         except OSError as error:
             raise Unavailable(f"cannot compile schema {number}: {error}") from None
 

@@ -18,7 +18,7 @@ _OWN = "schema-of-the-message.proto"
 
 def compile_file(path: Path) -> bytes:
     """A FileDescriptorSet that ends with this file. Its imports may start in any folder above it."""
-    return _protoc(path.name, path.absolute().parents)
+    return _protoc(path, ["../" * up + "." for up in range(len(path.resolve().parents))])
 
 
 def compile_texts(texts: dict[str, str]) -> bytes:
@@ -40,28 +40,19 @@ def compile_texts(texts: dict[str, str]) -> bytes:
             except (DecodeError, ValueError):
                 raise BadSchema("is no Protobuf schema") from None
         (given := Path(folder) / "compiled").write_bytes(compiled.SerializeToString())
-        return _protoc(_OWN, [root], f"--descriptor_set_in={given}")
+        return _protoc(root / _OWN, ["."], f"--descriptor_set_in={given}")
 
 
-def _protoc(name: str, roots: Sequence[Path], *options: str) -> bytes:
-    """Registries know the files of Google and Confluent, so schemas import them without a reference."""
+def _protoc(path: Path, roots: Sequence[str], *options: str) -> bytes:
+    """Imports start at `roots`, as seen from the file's folder. Google's and Confluent's are built in."""
     google = Path(str(getattr(find_spec("google.type.money_pb2"), "origin", ""))).parent
     imports = [*roots, f"google/type={google}", f"confluent={Path(__file__).parent / 'confluent'}"]
     with TemporaryDirectory() as folder:
         output = Path(folder) / "set"
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "grpc_tools.protoc",
-            *(f"-I{one}" for one in imports),
-            *options,
-        ]
-        command += ["--include_imports", f"-o{output}", name]
-        ran = subprocess.run(command, cwd=roots[0], capture_output=True, text=True, errors="replace")
-        if ran.returncode < 0:  # a signal, which says nothing of the schema
-            raise OSError(f"protoc was stopped by signal {-ran.returncode}")
+        command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *options, "--include_imports"]
+        command += [*(f"-I{one}" for one in imports), f"-o{output}", path.name]
+        ran = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, errors="replace")
         if ran.returncode:
             faults = [line for line in ran.stderr.splitlines() if "warning:" not in line]
-            raise BadSchema(f"is no Protobuf schema ({' '.join(faults[:1]).removeprefix(f'{_OWN}:')})")
+            raise BadSchema(f"does not compile ({' '.join(faults[:1]).removeprefix(f'{_OWN}:')})")
         return output.read_bytes()
