@@ -3,6 +3,17 @@
 import subprocess
 import sys
 
-for topic in ("online", "replay", "interfaces", "batch", "report", "live", "formats", "posting", "spark"):
+for topic in (
+    "online",
+    "replay",
+    "interfaces",
+    "batch",
+    "report",
+    "live",
+    "formats",
+    "posting",
+    "prometheus",
+    "spark",
+):
     print(f"\n{topic}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], check=False)

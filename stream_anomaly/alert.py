@@ -12,6 +12,7 @@ Reason = Literal["recovered", "new_normal", "superseded", "expired"]
 FIGURES = ("value", "expected", "lower", "upper", "score")
 TIMES = ("time", "started", "ended")
 MOST_CAUSES = 3
+LABELS = "_labels"  # a column with all of a series' labels. As a key, it stands for each of them
 
 
 class Cause(TypedDict):
@@ -56,3 +57,14 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fa
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self)
+
+
+def labels_as_key(labels: dict[str, str]) -> str:
+    return msgspec.json.encode(labels, order="sorted").decode()
+
+
+def labels_in_key(key: str) -> dict[str, str]:
+    try:
+        return msgspec.json.decode(key, type=dict[str, str])
+    except msgspec.DecodeError:  # a row of another source
+        return {LABELS: key}

@@ -1,18 +1,20 @@
 """What to watch and when to alert: the YAML file's shape, which the flags and `detect` fill too."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import BeforeValidator, ByteSize, Field, InstanceOf, SecretStr, field_validator, model_validator
 
+from stream_anomaly.alert import LABELS
 from stream_anomaly.calendar import Calendar
 from stream_anomaly.durations import SECOND
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.online import DEFAULT, AnyDetector, Detector, make_detector
 from stream_anomaly.parsing.request import Request
+from stream_anomaly.queries import queries_of, with_monitors
 from stream_anomaly.settings import Duration, Names, Settings
 from stream_anomaly.silences import Silence, SilentTimes
 from stream_anomaly.zone import check_zone
@@ -87,6 +89,13 @@ class MonitorConfig(Settings):
     def filter(self) -> str | None:
         """The condition without which this monitor never sees a row."""
         return self._shard_filter or (None if self.tally else self.where)
+
+    def has_keys(self, names: Iterable[str]) -> bool:
+        return LABELS in self.key or set(names) <= set(self.key)
+
+    def has_labels(self, names: Iterable[str]) -> bool:
+        """Whether they can be among those of its alerts, or of their causes."""
+        return self.has_keys(set(names) - set(self.dimensions))
 
     def on_shard(self, column: str, memory: int) -> Self:
         """For a part of the series, whose rows have been filtered already and are marked in this column."""
@@ -174,7 +183,7 @@ class MonitorConfig(Settings):
             raise ValueError("`expire` must be at least twice `every`")
         if self.dimensions:
             self._check_dimensions()
-        if unknown := [name for silence in self.silences for name in silence.labels if name not in self.key]:
+        if unknown := [name for own in self.silences for name in own.labels if not self.has_keys([name])]:
             raise ValueError(f"a silence names the label {unknown[0]!r}, which is no key of this monitor")
         return self
 
@@ -244,6 +253,15 @@ class Config(Settings):
         return sum(len(own) if isinstance(own, list) else 1 for own in topics) > 1
 
     @property
+    def queries(self) -> dict[str, str]:
+        """Those of all sources, by name."""
+        return {name: text for own in queries_of(self.source) for name, text in own.items()}
+
+    def is_on_queries(self, monitor: MonitorConfig) -> bool:
+        queries = queries_of(self.source)
+        return bool(queries and all(queries)) or any(own.keys() & monitor.measured for own in queries)
+
+    @property
     def filters(self) -> tuple[str, ...]:
         """The monitors' conditions, which typed rows have as the columns `filter:0`, `filter:1` and so on."""
         return tuple(dict.fromkeys(sql for own in self.monitors for sql in (own.filter, own.tally) if sql))
@@ -269,6 +287,7 @@ class Config(Settings):
             counted=tuple(dict.fromkeys(name for monitor in counters for name in monitor.value)),
             hashed=tuple(dict.fromkeys(name for monitor in distinct for name in monitor.value)),
             value_filters={name: tuple(own) for name, own in wheres.items() if all(own)},
+            sparse=tuple(self.queries),
             all_numbers=any(monitor.lacks_values for monitor in self.monitors),
             keep=tuple(dict.fromkeys(name for monitor in self.monitors for name in monitor.kept)),
             derive=self.derive,
@@ -311,12 +330,16 @@ class Config(Settings):
                 raise ValueError(f"muted_by names no monitor: {name!r}; {suggest(name, named)}")
             if any(link.name == name for link in chain):
                 raise ValueError(f"the monitor {name!r} is muted by itself")
-            if named[name].alert.each or not set(named[name].key) <= set(chain[-1].key):
+            if named[name].alert.each or not chain[-1].has_keys(named[name].key):
                 raise ValueError(
                     f"to mute {chain[-1].name!r}, {name!r} must have no other keys than it, and no `each`"
                 )
             chain.append(named[name])
         return chain[1:]
+
+    @classmethod
+    def _gathered(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return with_monitors(given)
 
     @field_validator("source", mode="before")
     @classmethod
@@ -349,7 +372,16 @@ class Config(Settings):
             for times in (SilentTimes(own, self.timezone) for own in self.silences + monitor.silences):
                 if times.end <= times.start:
                     raise ValueError(f"a silence of {monitor.name!r} must end after it starts")
+        if self.queries and all(queries_of(self.source)):
+            known = [*self.queries, *self.derive]
+            values = (
+                name for own in self.monitors if own.agg not in ("count", "distinct") for name in own.measured
+            )
+            if unknown := [name for name in values if name not in known]:
+                raise ValueError(
+                    f"a monitor's value {unknown[0]!r} is no query; {suggest(unknown[0], known)}"
+                )
         for labels in (silence.labels.keys() for silence in self.silences):
-            if not any(labels <= set(monitor.key) for monitor in self.monitors):
+            if not any(monitor.has_keys(labels) for monitor in self.monitors):
                 raise ValueError(f"no monitor has all of a silence's labels as keys: {', '.join(labels)}")
         return self

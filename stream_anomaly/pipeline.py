@@ -5,6 +5,7 @@ steps brings back exactly the state before a crash.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, Self
 
 import msgspec
@@ -128,9 +129,11 @@ class Pipeline:
                 state.health.last_late_row = now
         reached = max(time or -END, state.replayed or -END)
         judged = reached >= state.backfill.end and not self._follows_an_old_replay(now)
-        alerts = state.backfill.withhold(self._sources.withhold(alerts, reached), judged, self.engine.firing)
+        firing = partial(self.engine.firing_after_history, state.backfill.end)
+        alerts = state.backfill.withhold(self._sources.withhold(alerts, reached), judged, firing)
         alerts = self._withhold_for_newcomers(alerts, now)
-        alerts += self.health.alerts(self._sources.partitions() or state.source.partitions, grace, now)
+        if state.backfill.over or not self._config.queries:  # one query may have less history than another
+            alerts += self.health.alerts(self._sources.partitions() or state.source.partitions, grace, now)
         in_backlog = state.source.has_lag and not tick.away
         return self.actions.apply(alerts, self.firing, now, min(reached, now) if in_backlog else now)
 

@@ -65,7 +65,8 @@ class SourceTimes:
                 judged = min(time.watermarks.time or time.watermark, reached) >= time.backfill.end
                 own = [alert for alert in alerts if alert.monitor in monitors]
                 alerts = [alert for alert in alerts if alert.monitor not in monitors]
-                alerts += time.backfill.withhold(own, judged, partial(self._firing, monitors))
+                firing = partial(self._engine.firing_after_history, time.backfill.end, monitors)
+                alerts += time.backfill.withhold(own, judged, firing)
         return alerts
 
     def partitions(self) -> dict[str, Partition]:
@@ -74,6 +75,3 @@ class SourceTimes:
             for own in self._ticks
             for number, partition in self._times[own.number].watermarks.partitions.items()
         }
-
-    def _firing(self, monitors: set[str]) -> list[Alert]:
-        return [alert for alert in self._engine.firing() if alert.monitor in monitors]

@@ -19,12 +19,13 @@ def check_route(sink: Sink, monitors: Sequence[MonitorConfig]) -> None:
     names = [monitor.name for monitor in monitors]
     if unknown := [name for name in sink.monitors if name not in names]:
         raise InputError(f"no monitor is called {unknown[0]!r}; {suggest(unknown[0], names)}")
-    known = [own.key + own.dimensions for own in monitors if sink.watches(own.name)]
+    watched = [own for own in monitors if sink.watches(own.name)]
     for name in sink.labels:
-        if not any(name in own for own in known):
-            hint = f"; {suggest(name, sum(known, ()))}" if any(known) else ""
+        if not any(own.has_labels([name]) for own in watched):
+            known = [label for own in watched for label in own.key + own.dimensions]
+            hint = f"; {suggest(name, known)}" if known else ""
             raise InputError(f"labels: none of this sink's monitors has the key or dimension {name!r}{hint}")
-    if not any(sink.labels.keys() <= set(own) for own in known):
+    if not any(own.has_labels(sink.labels) for own in watched):
         raise InputError(f"labels: no one monitor has all of {', '.join(sink.labels)}")
 
 

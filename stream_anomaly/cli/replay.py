@@ -96,12 +96,15 @@ def replay(
         sheet=sheet,
         encoding=encoding,
     )
-    if not files and settings.source and settings.source.get("type") == "file" and "path" in settings.source:
-        files = [Path(settings.source["path"])]
-    files = files or []
-    outputs.check_outputs([alerts, scores, report], [*list_files(files), config])
+    if not files:
+        files = [Path(own["path"]) for own in settings.sources if own.get("type") == "file" and "path" in own]
+        files *= len(settings.sources) == 1
+    is_queried, notes = bool(settings.queries) and not files, list[str]()
+    outputs.check_outputs([alerts, scores, report], [*([] if is_queried else list_files(files)), config])
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
+    if on_spark and is_queried:
+        raise InputError("source: Spark can't read the type prometheus; leave out --engine spark")
 
     # A workbook's times have no zone, so they are written as local times.
     zone = settings.timezone if scores and tables.form_of(scores) == "workbook" else "UTC"
@@ -122,8 +125,13 @@ def replay(
 
             replayed = replay_on_spark(files, settings, master, summary.print_choices)
         else:
-            source = stack.enter_context(open_files(files, settings.request()))
-            summary.print_choices(None if settings.time else source.time, source.numbers)
+            if is_queried:
+                from stream_anomaly.runners.queries import open_queries
+
+                source = stack.enter_context(open_queries(settings, notes))
+            else:
+                source = stack.enter_context(open_files(files, settings.request()))
+                summary.print_choices(None if settings.time else source.time, source.numbers)
             with progress_bar(lambda: source.progress):
                 saved = warm_start.saved if warm_start else None
                 on_start = warm_start.record if warm_start else lambda _: None
@@ -132,14 +140,14 @@ def replay(
     if alerts:
         outputs.write_lines(alerts, replayed.alerts)
     if report:
-        summary.save_report(replayed, summary.named(files), report)
+        summary.save_report(replayed, summary.named(files) or ", ".join(settings.queries), report)
     if for_a_person:
         summary.print_incidents(replayed, report)
     else:
         note(summary.outcome(replayed))
     if state and replayed.clock is not None:
         note(f"Saved what was learnt until {as_text(replayed.clock)} in {state}; `run` goes on from there.")
-    for line in replayed.notes:
+    for line in [*replayed.notes, *notes]:
         note(line)
     if undelivered:
         raise OSError("; ".join(undelivered))

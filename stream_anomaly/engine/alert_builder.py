@@ -38,7 +38,8 @@ class AlertBuilder:
         self._expectations: Expectations | None = None
         self._folder = ""
         self._made: list[tuple[Moment, Alert]] = []
-        self._open_by_key: Counter[Key] = Counter()
+        self._names: set[Key] = set()  # of the incidents' labels, which differ only with the key `_labels`
+        self._open_by_key: Counter[Key] = Counter()  # by names, and then values
         self._changes: defaultdict[Key, list[tuple[Moment, int]]] = defaultdict(list)
 
     @property
@@ -115,10 +116,14 @@ class AlertBuilder:
         self._count(incident, at.moment, -1)
         self._made.append((at.moment, alert))
 
-    def firing_at(self, key: Key, moment: Moment) -> bool:
-        """Whether a series with this key was firing, at a moment since the last `take`."""
-        later = sum(change for when, change in self._changes.get(key, ()) if when > moment)
-        return self._open_by_key[key] > later
+    def firing_at(self, labels: dict[str, str], moment: Moment) -> bool:
+        """Whether a series whose labels are among these was firing, at a moment since the last `take`."""
+        keys = ((*names, *(labels.get(name, "") for name in names)) for names in self._names)
+        return any(
+            self._open_by_key[key]
+            > sum(change for when, change in self._changes.get(key, ()) if when > moment)
+            for key in keys
+        )
 
     def take(self) -> list[tuple[Moment, Alert]]:
         made, self._made = self._made, []
@@ -143,7 +148,8 @@ class AlertBuilder:
     def _count(self, incident: Open, moment: Moment, change: int) -> None:
         if incident.of_slice:  # it inhibits no other monitor
             return
-        key = tuple(incident.alert.labels.values())
+        self._names.add(names := tuple(incident.alert.labels))
+        key = (*names, *incident.alert.labels.values())
         self._open_by_key[key] += change
         self._changes[key].append((moment, change))
         if not self._open_by_key[key]:

@@ -1,6 +1,6 @@
 """The monitors of one config, in step with one another."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple, Self, TypeVar
 
@@ -129,6 +129,14 @@ class Engine:
         return [
             incident.alert for monitor in self._monitors.values() for incident in monitor.alerts.open.values()
         ]
+
+    def firing_after_history(self, end: int, names: Collection[str] | None = None) -> list[Alert]:
+        """Of these monitors. A query's series come and go, so one that ended back then is no incident."""
+        monitors = [own for name, own in self._monitors.items() if names is None or name in names]
+        for monitor in monitors:
+            if self.config.is_on_queries(monitor.config):
+                monitor.drop_ended(end)
+        return [incident.alert for monitor in monitors for incident in monitor.alerts.open.values()]
 
     @property
     def longest_expiry(self) -> int:

@@ -53,7 +53,7 @@ from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.request import FILE_COLUMN
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Flags, Ints, Verdicts, any_finite
-from stream_anomaly.zone import as_text
+from stream_anomaly.zone import as_text, from_text
 
 _BOOKKEEPING_BYTES = 500  # for each series, beside its detector's state
 
@@ -156,6 +156,15 @@ class Monitor:
                 self.slices.drop(series, slot)
             self.incidents.close(series)
         self.timeline.skip(time)
+
+    def drop_ended(self, time: int) -> None:
+        """Forgets, without an alert, the incidents of the series that had stopped by this time."""
+        for (series, slot), incident in list(self.alerts.open.items()):
+            if self.timeline.had_stopped(series, time) and from_text(incident.alert.time) <= time:
+                self.alerts.drop(series, slot)
+                self.incidents.close(series)
+                if self.slices:
+                    self.slices.drop(series, slot)
 
     def finish(self) -> None:
         self._stop_waiting(NEVER)

@@ -28,8 +28,9 @@ def folder_of(config: Config, monitor: MonitorConfig) -> str:
     """A name for all that decides which points a monitor sees. Its state is kept while that stays."""
     text = " ".join([*monitor.key, *monitor.measured, monitor.where or "", config.where or ""])
     for name, expression in reversed(config.derive.items()):
-        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE):
+        if _mentions(text, name):
             text += f" {name}={expression}"
+    text += "".join(f" {name}={own}" for name, own in sorted(config.queries.items()) if _mentions(text, name))
     shape = (monitor.key, monitor.every, monitor.aggregate, monitor.detector.multivariate)
     return digest(
         monitor.name,
@@ -39,6 +40,10 @@ def folder_of(config: Config, monitor: MonitorConfig) -> str:
         *["counter"] * monitor.counter,
         *["per"] * bool(monitor.per),
     )
+
+
+def _mentions(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE))
 
 
 def folders_in(state: Stored) -> set[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.alert import LABELS, labels_as_key, labels_in_key
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.keys import REFUSED, KeyIndex
@@ -28,12 +29,15 @@ class Series:
         self.keys = KeyIndex()
 
     def labels(self, series: int) -> dict[str, str]:
-        return dict(zip(self._monitor.key, self.keys[series // self.per_key], strict=True))
+        labels = dict(zip(self._monitor.key, self.keys[series // self.per_key], strict=True))
+        return labels_in_key(labels.pop(LABELS)) | labels if LABELS in labels else labels
 
     def metric(self, series: int, column: int = 0) -> str:
         return self.metrics[series % self.per_key + column]
 
     def number(self, labels: dict[str, str], metric: str) -> int | None:
+        own = {name: text for name, text in labels.items() if name not in self._monitor.key}
+        labels = {LABELS: labels_as_key(own)} | labels
         key = self.keys.find(tuple(labels.get(name, "") for name in self._monitor.key))
         if key is None or metric not in self.metrics:
             return None

@@ -66,10 +66,7 @@ class Suppression:
 
     def muted(self, series: int, moment: Moment) -> bool:
         labels = self._series.labels(series)
-        return any(
-            alerts.firing_at(tuple(labels[name] for name in inhibitor.key), moment)
-            for inhibitor, alerts in self.inhibitors
-        )
+        return any(alerts.firing_at(labels, moment) for _, alerts in self.inhibitors)
 
     def _blind(self, series: Ints, times: Ints) -> list[tuple[tuple[int, int], Flags | bool]]:
         """Each span, and which of the series it affects."""

@@ -102,6 +102,11 @@ class Timeline:
         due = self.series["due"]
         return np.flatnonzero((due < time) & (due != MISSING) & (self.series["points"] > 0))
 
+    def had_stopped(self, series: int, time: int) -> bool:
+        own = self.series[series]
+        timeout = own["timeout"] or _TIMEOUT_STEPS * (self.rules.every or own["ballot"]["step"])
+        return bool(timeout and own["last_real"] + timeout <= time)
+
     def idle(self, time: int) -> Ints:
         return np.flatnonzero((self.expires() < time) & (self.series["points"] > 0))
 

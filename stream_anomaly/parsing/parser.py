@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.parsing.arrays import present, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import Ambiguous, as_key, as_text, is_empty, only, plain, show, tidy
 from stream_anomaly.parsing.dates import NO_TIME
 from stream_anomaly.parsing.hashes import as_hashes
@@ -140,6 +140,7 @@ class Parser:
         for name, column in cells.items():
             values = np.full(len(raw), np.nan)
             if (needed := needs[name]) is not None:
+                needed = needed & present(column) if name in self._request.sparse else needed
                 values = self._count_faults(name, numbers[name], column, needed, skipped, place)
             if name in self._request.counted:
                 values = np.where(np.isnan(values) & ~is_empty(column), np.inf, values)

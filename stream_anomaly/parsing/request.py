@@ -29,6 +29,7 @@ class Request:
     hashed: tuple[str, ...] = ()  # columns of any type, whose distinct cells are counted
     # The filters whose rows need a value as a number; all rows do if it isn't listed. None: `all_numbers`.
     value_filters: Mapping[str | None, tuple[str, ...]] = field(default_factory=dict)
+    sparse: tuple[str, ...] = ()  # values that many rows are not meant to have: a null there is no fault
     all_numbers: bool = False  # also take every numeric column that is no key, time or named value
     keep: tuple[str, ...] = ()
     derive: Mapping[str, str] = field(default_factory=dict)  # name -> SQL, which may use earlier names

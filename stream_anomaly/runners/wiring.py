@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stream_anomaly.addresses import parse_address
+from stream_anomaly.alert import LABELS
 from stream_anomaly.alerting import routing
 from stream_anomaly.alerting.samples import samples
 from stream_anomaly.config import Config, ConsoleConfig, SparkConfig
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.plugins import is_plugin, load_plugin
+from stream_anomaly.queries import queries_of
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Source
 from stream_anomaly_connectors.sources.merged import Merged
@@ -29,6 +31,7 @@ SOURCES = {
     "file": "sources.follow.File",
     "http": "sources.pushed.http.Http",
     "stdin": "sources.pushed.stdin.Stdin",
+    "prometheus": "sources.prometheus.Prometheus",
 }
 SINKS = {
     "stdout": "sinks.stdout.Stdout",
@@ -41,7 +44,7 @@ SINKS = {
     "kafka": "sinks.kafka.Kafka",
 }
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?!\d)(\w+)(?::-([^}]*))?\}")  # ${1} is PromQL's
 
 
 def make_sources(config: Config) -> Merged:
@@ -77,7 +80,18 @@ def _completed(kind: str, given: dict[str, Any], config: Config) -> list[dict[st
         return [given | {"topic": topic} for topic in topics]
     if kind in ("http", "stdin"):
         given = given | {"folder": state_folder(config)}
+    if kind == "prometheus":
+        return [given | {"keys": list(_keys(config, *queries_of(given)))}]
     return [{"encoding": config.encoding} | given if kind in ("file", "stdin") else given]
+
+
+def _keys(config: Config, queries: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """The labels by which monitors tell a query's series apart, where they neither merge nor pick rows."""
+    for own in config.monitors:
+        takes_each_row = not (own.every or own.where or config.where or own.alert.each)
+        if takes_each_row and not {LABELS, *config.derive}.intersection(own.key):
+            key = tuple(name for name in own.key if name != "_source")
+            yield from ((name, key) for name in own.value if name in queries)
 
 
 def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:

@@ -1,8 +1,6 @@
 """What the sinks that post JSON share."""
 
-import logging
 import re
-import ssl
 import time
 from collections.abc import Collection, Mapping
 from email.utils import mktime_tz, parsedate_tz
@@ -10,24 +8,24 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import httpx
-from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
+from pydantic import Field, FilePath, model_validator
 
 from stream_anomaly.durations import SECOND
 from stream_anomaly.settings import Duration
+from stream_anomaly_connectors.kafka.connection import Tls
 from stream_anomaly_connectors.sinks.sink import Deferred, Refused, Sink, Undelivered
+from stream_anomaly_connectors.web import Headers, WebAddress, cause_of, make_client
 
 _BUSY = {408, 425, 429}  # the statuses from 400 to 499 that say nothing of the request
 _LONGEST_WAIT = 3600
-
-logging.getLogger("httpx").setLevel(logging.WARNING)  # it would log each URL
 
 
 class HttpSink(Sink):
     # A deploy or a rotated credential can cause any other status, even 400 for a wrong signature.
     final_statuses: ClassVar[tuple[int, ...]] = (410,)
 
-    url: SecretStr
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    url: WebAddress
+    headers: Headers = Field(default_factory=dict)
     timeout: Duration = Field(15 * SECOND, gt=0)
     ca: FilePath | None = None  # the authorities that this sink trusts, in place of the public ones
 
@@ -44,7 +42,7 @@ class HttpSink(Sink):
         try:
             return self._client.request(method, url, **content)
         except httpx.HTTPError as error:
-            raise Undelivered(_cause(error)) from None
+            raise Undelivered(cause_of(error)) from None
 
     def close(self) -> None:
         if client := self.__dict__.pop("_client", None):
@@ -52,21 +50,9 @@ class HttpSink(Sink):
 
     @cached_property
     def _client(self) -> httpx.Client:
-        headers = httpx.Headers({"content-type": "application/json", "user-agent": "stream-anomaly"})
-        headers.update({name: value.get_secret_value().strip() for name, value in self.headers.items()})
-        try:
-            trusted = ssl.create_default_context(cafile=self.ca) if self.ca else httpx.create_ssl_context()
-        except OSError:
-            raise ValueError(
-                f"{'ca' if self.ca else 'SSL_CERT_FILE'} names no file of PEM certificates"
-            ) from None
-        try:
-            return httpx.Client(headers=headers, timeout=self.timeout / SECOND, verify=trusted)
-        except (ValueError, httpx.InvalidURL):
-            raise ValueError(
-                "HTTP_PROXY, HTTPS_PROXY and ALL_PROXY must be http://, https://, socks5:// or socks5h:// "
-                "addresses, and NO_PROXY a list of hosts"
-            ) from None
+        client = make_client(self.headers, Tls(ca=self.ca), self.timeout / SECOND)
+        client.headers.setdefault("content-type", "application/json")
+        return client
 
     @model_validator(mode="after")
     def _client_can_be_made(self) -> Self:
@@ -74,44 +60,13 @@ class HttpSink(Sink):
         _ = self._client
         return self
 
-    @field_validator("url")
-    @classmethod
-    def _web_address(cls, url: SecretStr) -> SecretStr:
-        try:
-            parts = httpx.URL(url.get_secret_value().strip())
-        except httpx.InvalidURL:
-            parts = httpx.URL()
-        if parts.scheme not in ("http", "https") or not parts.host:
-            raise ValueError("must be a web address that starts with https:// or http://")
-        return SecretStr(str(parts))
-
-    @field_validator("headers")
-    @classmethod
-    def _one_line_each(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
-        for name, value in headers.items():
-            text = value.get_secret_value().strip()
-            if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and text.isascii() and text.isprintable()):
-                raise ValueError(f"{name!r} needs a name without spaces and a value of one line of ASCII")
-        return headers
-
 
 def failure_of(status: int, final: Collection[int], wait: float = 0) -> Undelivered:
     words = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
     if status in final:
         return Refused(words)
-    return (Deferred if httpx.codes.is_client_error(status) and status not in _BUSY else Undelivered)(
-        words, wait
-    )
-
-
-def _cause(error: httpx.HTTPError) -> str:
-    if isinstance(error, httpx.TimeoutException):
-        return "no reply in time"
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return "the receiver's certificate is not trusted; the sink's `ca` can name your own authority"
-    if isinstance(error, httpx.ProxyError):
-        return "the proxy did not connect us"
-    return "cannot connect" if isinstance(error, httpx.ConnectError) else f"no reply ({type(error).__name__})"
+    kind = Deferred if httpx.codes.is_client_error(status) and status not in _BUSY else Undelivered
+    return kind(words, wait)
 
 
 def _seconds_in(retry_after: str) -> float:

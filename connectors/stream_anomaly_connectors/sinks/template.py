@@ -12,7 +12,7 @@ import msgspec
 from jinja2 import meta, nodes
 from jinja2.visitor import NodeTransformer
 
-from stream_anomaly.alert import Alert
+from stream_anomaly.alert import LABELS, Alert
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly_connectors.sinks import sandbox
 
@@ -97,7 +97,8 @@ class Template:
         anywhere = {*Alert.__struct_fields__, "share", *sandbox.OF_LOOPS, *own}.union(*known.values())
         for node in self._tree.find_all((nodes.Getattr, nodes.Getitem)):
             if (name := _name_of(node)) and name not in sandbox.METHODS:
-                within = _name_of(node.node)
+                if (within := _name_of(node.node)) == "labels" and LABELS in known[within]:
+                    continue  # only the data knows them
                 _require(
                     name, known.get(within, anywhere), f"name in {within}" if within in known else "field"
                 )

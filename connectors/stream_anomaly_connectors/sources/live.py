@@ -111,5 +111,9 @@ class Source(Settings):
         """A look at all that it still holds, for a new monitor to learn from."""
         return self.look({})
 
+    def recent(self) -> "Source":
+        """For a trial of the config: the same, but it may leave out a long past."""
+        return self
+
     @abstractmethod
     def describe(self) -> str: ...

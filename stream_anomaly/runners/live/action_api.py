@@ -186,8 +186,8 @@ def _check_target(silence: _Silence, config: Config) -> None:
         names = [own.name for own in config.monitors]
         raise InputError(f"no monitor is called {silence.monitor!r}; {suggest(str(silence.monitor), names)}")
     known = [name for own in monitors for name in own.key + own.dimensions]
-    for name in silence.labels.keys() - known:
+    for name in (name for name in silence.labels if not any(own.has_labels([name]) for own in monitors)):
         advice = suggest(name, known) if known else "there are none"
         raise InputError(f"{name!r} is no key or dimension of {silence.monitor or 'any monitor'}; {advice}")
-    if not any(silence.labels.keys() <= {*own.key, *own.dimensions} for own in monitors):
+    if not any(own.has_labels(silence.labels) for own in monitors):
         raise InputError(f"no monitor has all of these labels: {', '.join(silence.labels)}")

@@ -109,7 +109,7 @@ def try_on_source(
 def _batches(part: Part, position: dict[str, Any]) -> Generator[tuple[Messages, Progress], None, None]:
     """The messages from this position on or, where there are none, from the start. At least one batch."""
     deadline, found = time.monotonic() + _ANSWER_WITHIN, False
-    with closing(part.source.look(position)) as reader:
+    with closing(part.source.recent().look(position)) as reader:
         while True:
             messages, progress = reader.read(0.1, ())
             is_read = bool(progress.checked) and not any(progress.lag.values())

@@ -15,6 +15,7 @@ from stream_anomaly.engine.saving import unlearnt, would_forget
 from stream_anomaly.eventtime.backfill import Backfill
 from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
+from stream_anomaly.queries import without_secrets
 from stream_anomaly.runners.live.past import open_history, try_history
 from stream_anomaly.saved import FORMAT, Stored, whole, within
 from stream_anomaly.state import outbox
@@ -38,7 +39,8 @@ class Recovered(NamedTuple):
 def as_saved(content: Mapping[str, Any]) -> str:
     """A journal makes sense only with the config that it was written for. Connectors hold the secrets."""
     private = ("source", "sinks", "spark", "console")
-    return yaml.safe_dump({name: part for name, part in content.items() if name not in private})
+    queries = {"source": own} if (own := without_secrets(content.get("source"))) else {}
+    return yaml.safe_dump({name: part for name, part in content.items() if name not in private} | queries)
 
 
 def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:

@@ -113,7 +113,8 @@ def for_spark(source: Source, job: Job, options: Mapping[str, Any]) -> Topic | F
     if isinstance(source, File):
         return Folder(source, job, options)
     raise InputError(
-        "source: Spark reads the types kafka and file; give others to stream_anomaly.spark.detect"
+        f"source: Spark can't read the type {type(source).__name__.lower()}, only kafka and file; "
+        "leave out --engine spark, or give a stream of your own to stream_anomaly.spark.detect"
     )
 
 

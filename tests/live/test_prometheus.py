@@ -1,0 +1,107 @@
+"""`run` on a real Prometheus that scrapes a target of ours each second."""
+
+import time
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+
+from tests.live.harness import QUICK, Running
+from tests.services import Prometheus, Receiver, needs_prometheus, until
+
+pytestmark = needs_prometheus
+
+PAST = 1800  # seconds
+
+
+def usual(moment):
+    return 100 + int(moment) * 7 % 5
+
+
+class Exporter(BaseHTTPRequestHandler):
+    def do_GET(self):
+        now = time.time()
+        lines = [f'load{{pod="{pod}"}} {usual(now) + extra}\n' for pod, extra in self.server.pods.items()]
+        self.send_response(200)
+        self.send_header("content-type", "text/plain; version=0.0.4")
+        self.end_headers()
+        self.wfile.write("".join([*lines, f"requests_total {100 * now}\n"]).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def past(labels):
+    """Long ago, one pod had a spike, and another had one as it ended."""
+    now = int(time.time())
+    for pod, end, spike in (("a", 0, 1500), ("b", 0, -1), ("ended", 1200, 1201)):
+        for ago in range(PAST, end, -1):
+            yield f'load{{pod="{pod}",{labels}}}', now - ago, 900 if ago == spike else usual(now - ago)
+
+
+@pytest.fixture
+def target():
+    with Receiver() as target:
+        target.RequestHandlerClass, target.pods = Exporter, {"a": 0, "b": 0}
+        yield target
+
+
+@pytest.fixture
+def server(target, tmp_path):
+    address = target.url.removeprefix("http://")
+    with Prometheus(tmp_path / "server", scrape=[address]).backfill(
+        past(f'job="test",instance="{address}"')
+    ) as own:
+        yield own
+
+
+def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, server, tmp_path):
+    queries = {"load": "load", "requests": "rate(requests_total[10s]) and requests_total offset 11s"}
+    monitors = [
+        {"name": "load", "detector": QUICK, "alert": {"min_deviation": 50, "no_data": "12s"}},
+        {
+            "name": "requests",
+            "detector": QUICK,
+            "alert": {"below": 45, "min_deviation": 55, "no_data": False},
+        },
+    ]
+    source = {"type": "prometheus", "url": server.url, "queries": queries, "step": "1s", "delay": "2s"}
+
+    def told():
+        alerts = {alert["id"]: alert for alert in receiver.accepted}.values()
+        return [(own["labels"].get("pod", own["monitor"]), own["kind"], own["status"]) for own in alerts]
+
+    def spike(pod):
+        target.pods[pod] = 800
+        until(lambda: server.query(f'count_over_time((load{{pod="{pod}"}} > 500)[20s:1s]) > 1')["result"])
+        target.pods[pod] = 0
+
+    def incident(pod):
+        return [(pod, "anomaly", "firing"), (pod, "anomaly", "resolved")]
+
+    with Receiver() as receiver:
+        sink = {"type": "webhook", "url": receiver.url, "labels": {"job": "te*"}}
+        content = {"source": source, "monitors": monitors, "sinks": [sink], "grace": "1s"}
+        until(lambda: server.query("count_over_time(requests_total[1m]) > 10")["result"])
+        with Running(tmp_path, content) as run:
+            run.said("caught up .* load has 3 series")
+            spike("a")
+            until(lambda: len(told()) >= 2)
+        assert told() == incident("a")
+
+        spike("b")
+        with Running(tmp_path, content) as run:
+            until(lambda: len(told()) >= 4, 180)
+            server.stop()
+            run.said("cannot read Prometheus at .*: cannot connect")
+            time.sleep(15)
+            server.start()
+            run.said("scrapes are missing")
+            back = time.time()
+            until(lambda: run.metric("watermark_seconds") > back + 3, 120)
+            assert told() == incident("a") + incident("b")
+
+            del target.pods["b"]
+            until(lambda: len(told()) > 4)
+            assert told()[4:] == [("b", "no_data", "firing")]
+            assert not run.metric("skipped_rows_total")
+    assert receiver.accepted[0]["labels"].keys() == {"instance", "job", "pod"}
