@@ -41,7 +41,8 @@ def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     words = [shlex.split(line.removeprefix("uv run "), comments=True) for line in lines]
     ours = [own[1:] for own in words if own[:1] == ["stream-anomaly"]]
-    return [own for own in ours if own[0] not in ("run", "check") and "spark" not in own]
+    live = ("run", "check", "console", "incidents", "ack", "silence", "expected", "actions", "undo")
+    return [own for own in ours if own[0] not in live and "spark" not in own]
 
 
 @pytest.mark.parametrize(

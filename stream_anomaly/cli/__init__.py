@@ -30,8 +30,8 @@ app = typer.Typer(
 for command in (demo, replay, run, check, scan, evaluate):
     app.command(short_help=command.__doc__)(command)
 app.command("console", short_help=sign_in.__doc__)(sign_in)
-for command in (incidents, ack, silence, expected, actions, undo):
-    app.command(short_help=command.__doc__)(command)
+for action in (incidents, ack, silence, expected, actions, undo):
+    app.command(short_help=action.__doc__)(action)
 
 
 def _print_version(asked: bool) -> None:

@@ -52,9 +52,7 @@ class Expectations(msgspec.Struct):
     marked: dict[str, Extent] = {}  # by action: its incident as it was then
 
     def follow(self, incident: str, monitor: str, labels: dict[str, str]) -> Extent:
-        extent = self.extents[incident] = self.extents.pop(incident, None) or Extent(
-            incident, monitor, labels
-        )
+        extent = self.extents[incident] = self.extents.pop(incident, Extent(incident, monitor, labels))
         if len(self.extents) > REMEMBERED:
             del self.extents[next(iter(self.extents))]
         for marked in self.marked.values():

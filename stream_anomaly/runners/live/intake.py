@@ -137,7 +137,7 @@ class Intake:
                     raise InputError(words)
         for words in () if self.is_shared else self.absent.values():
             log.warning("%s", words)
-        if self._request.time is None:
+        if self._request.time is None and not (inferred and inferred.time == parser.time):
             log.info("taking the time from the field %r; `time` in the config can name another", parser.time)
         if messages.decoder.layout and (is_new_file or not inferred):
             parser.start_source(messages.decoder.commas_likely)

@@ -140,7 +140,7 @@ class Reloader:
                     self._apply(checking.result())
                 except Refused as error:
                     failure = error
-            self._status.reloaded(failure and in_words(failure))
+            self._status.reloaded(in_words(failure) if failure else None)
 
 
 class Refused(InputError):
