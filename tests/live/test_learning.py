@@ -196,7 +196,7 @@ def test_it_ends_up_like_a_monitor_that_was_always_there(tmp_path, kind, gate):
     chance, twin = random.Random(0), SUMS | {"where": "host = 'a'", "key": "host"}
     service, topic = Service(tmp_path, SUMS | {"name": "all", "where": "load > 0"}, twin), None
     if kind == "kafka":
-        service.content["source"] = {"type": "kafka", **(topic := Topic()).settings("confluent")}
+        service.content["source"] = {"type": "kafka", "start": "latest", **(topic := Topic()).settings()}
 
     def send(rows):
         chance.shuffle(rows)
@@ -205,10 +205,12 @@ def test_it_ends_up_like_a_monitor_that_was_always_there(tmp_path, kind, gate):
         with service.path.open("a") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
+    service.start().until(lambda pipeline: pipeline.state.source.checked)
     for _ in range(60):
         send(service.rows(5))
-    stragglers, *_ = [rows[:3] for rows in [service.rows(2)] if not send(rows[3:])]
-    service.start().read()
+    stragglers, rows = service.rows(2), service.rows(1)
+    send(rows)
+    service.read()
     service.reload(monitors=[*service.content["monitors"], twin | {"name": "new"}])
     service.loop.turn()
     send(stragglers + service.rows(3))
