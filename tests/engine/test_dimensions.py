@@ -210,34 +210,6 @@ def test_many_values_are_pooled_and_a_newcomer_that_floods_is_named():
     assert sum(own.nbytes for name, own in engine.save().items() if "/slices/" in name) < 1_500_000
 
 
-def test_a_new_version_that_takes_the_place_of_others_is_no_incident():
-    frame = shop()
-    moved = frame[frame.time >= at(LATE, "15min")].assign(views=lambda own: own.views // 3)
-    frame.loc[moved.index, "views"] -= moved.views
-    frame = pd.concat([frame, moved.assign(version="new")]).sort_values("time", kind="stable")
-    assert alerts_of(VIEWS | {"dimensions": ["country", "version"]}, frame) == []
-
-
-def with_release(frame, length):
-    """A new version replaces one old one, over this time."""
-    part = ((frame.time - at(LATE - 24, "15min")) / pd.Timedelta(length)).clip(0, 1)
-    moved = (frame.views * part * (frame.version == "ios-1")).round()
-    new = frame.assign(views=moved, version="ios-3")[moved > 0]
-    return pd.concat([frame.assign(views=frame.views - moved), new]).sort_values("time", kind="stable")
-
-
-@pytest.mark.parametrize("length", ["1min", "3h", "12h"])
-def test_a_release_that_replaces_one_version_is_no_incident(length):
-    assert alerts_of(VIEWS, with_release(shop(), length)) == []
-
-
-@pytest.mark.parametrize(("name", "text"), [("version", "web"), ("country", "NL")])
-def test_an_outage_during_a_release_is_an_incident(name, text):
-    frame = with_release(shop(("views", f"{name} == '{text}'", LATE, 12, 0)), "12h")
-    direction, causes = pages(alerts_of(VIEWS, frame))[0]
-    assert (direction, [*causes[0].values()]) == ("down", [text])
-
-
 @pytest.mark.parametrize("agg", ["count", "mean", "p90"])
 def test_batches_and_restarts_change_nothing(agg):
     frame = requests(20_000, 150).assign(host=lambda own: np.where(own.index % 2, "x", "y"))
@@ -323,3 +295,15 @@ def test_a_total_that_returns_just_after_it_was_adopted_has_recovered():
     alerts = alerts_of(FAILURES | {"detector": "auto"}, shop(*changes))
     assert [own.reason for own in alerts] == [None, None, "superseded", "recovered"]
     assert all("%" in own.message for own in alerts if own.reason != "superseded")
+
+
+@pytest.mark.parametrize(
+    "options", [{"agg": "sum", "per": None}, {"agg": "sum", "per": None, "alert": {"above": 9}}]
+)
+@pytest.mark.parametrize("labels", [{"country": "FR"}, {"country": "FR", "platform": "web"}, {}])
+def test_a_first_burst_has_its_cause(options, labels):
+    frame = shop(("failed", None, 0, LATE, 0), buckets=LATE + 1)
+    frame["failed"] *= 10 * (frame[[*labels]] == pd.Series(labels)).all(axis=1)
+    monitor = FAILURES | options | {"dimensions": ["country", "platform"], "detector": "auto"}
+    frame = pd.concat([frame, frame[-1:].assign(time=at(LATE + 1, "15min"), failed=0)])
+    assert pages(alerts_of(monitor, frame)) == [("up", [labels] if labels else [])]

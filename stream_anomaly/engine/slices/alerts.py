@@ -11,7 +11,9 @@ from stream_anomaly.engine import wording
 from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.readings import Reading
 from stream_anomaly.engine.slices.episodes import Step
-from stream_anomaly.engine.slices.findings import UNUSUAL, Finding
+from stream_anomaly.engine.slices.findings import Finding
+from stream_anomaly.engine.slices.records import UNUSUAL
+from stream_anomaly.engine.slices.search import holding_all
 from stream_anomaly.engine.slices.segments import noisy_deviance
 from stream_anomaly.engine.slices.series import SlicedSeries
 from stream_anomaly.engine.slices.tracked import Episode
@@ -89,6 +91,15 @@ class SliceAlerts:
             Cause(labels=labels, share=own.share, value=figures["value"], expected=figures["expected"])
             for labels, own, figures in named[:MOST_CAUSES]
         ]
+
+    def causes_without_baseline(self) -> list[Cause]:
+        """One cause at most. Where two values hold the whole of a burst, so does their pair."""
+        findings = holding_all(self._series.table)
+        whole = [own for own in findings if own.segment["observed"] == own.segment["whole"]]
+        causes = self.causes(whole[:2] or findings[:1])
+        labels = {name: text for own in causes for name, text in own["labels"].items()}
+        labels = {name: labels[name] for name in self._monitor.dimensions if name in labels}
+        return [own | {"labels": labels} for own in causes[:1]]
 
     def _has_spread(self, episode: Episode, total_is_open: bool) -> bool:
         """Whether the slice is like the rest again only because the rest has followed it."""

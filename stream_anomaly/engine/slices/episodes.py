@@ -4,28 +4,31 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from stream_anomaly.alert import Reason
 from stream_anomaly.config import AlertRules
-from stream_anomaly.durations import DAY
 from stream_anomaly.engine.slices import search
-from stream_anomaly.engine.slices.findings import EXPLAINS, UNUSUAL, Finding, factor_of
-from stream_anomaly.engine.slices.learning import accept_new_normal
+from stream_anomaly.engine.slices.findings import EXPLAINS, Finding, factor_of
+from stream_anomaly.engine.slices.learning import accept_new_normal, start_afresh
+from stream_anomaly.engine.slices.moves import moved
 from stream_anomaly.engine.slices.records import (
     LATEST,
-    MATURE,
-    WARM_UP,
+    UNUSUAL,
     Rules,
 )
 from stream_anomaly.engine.slices.recurrence import Occurrence, recurs, remembered
 from stream_anomaly.engine.slices.segments import noisy_deviance
 from stream_anomaly.engine.slices.table import ANY, SliceTable
 from stream_anomaly.engine.slices.tracked import Episode, Member, Tracked
+from stream_anomaly.points import Ints
 
 _NAMING = 6  # less evidence names the cause of a total that is anomalous already
 _TOGETHER = 2  # buckets between two starts, within which they are one event
 _RECOVERED, _MOST_RECOVERED = 5, 8  # log-likelihood ratios for being back to normal
 _FAR = 2.5  # a factor; recovery from a larger one is tested against this
 _SMOOTHING = 0.7
+_FADED = 0.5  # a level
 _MOST_AT_ONCE = 20  # slices that are taken in one bucket
 _FEWEST_BUCKETS = 8  # before a new normal
 
@@ -54,7 +57,7 @@ class Episodes:
         for episode in list(tracked.episodes):
             episode.members = [own for own in episode.members if self._table.find(own.codes) is not None]
             # A slice that outlasts the total's incident is found anew, as an incident of its own.
-            outlasts = episode.silent and not episode.is_shift and time > tracked.total_until
+            outlasts = episode.silent and time > tracked.total_until
             if episode.members and not outlasts:
                 self._follow(episode, time)
             else:
@@ -166,10 +169,8 @@ class Episodes:
             if not allowed.any():
                 break
             finding = search.best(table, self._rules, evidence, allowed, threshold)
-            if self._is_shift(finding):
-                self.tracked.episodes.append(
-                    Episode([finding.as_member(self._table)], finding.rises, time, silent=True, is_shift=True)
-                )
+            if len(values := self._moved(finding)):
+                start_afresh(table.state, values)
             else:
                 self._take(finding, time, is_fixed, step)
         for episode, findings in step.found[:1]:
@@ -179,24 +180,11 @@ class Episodes:
             (self._table.slices["evidence"] > threshold) & (evidence[:, :LATEST].max(axis=1) < threshold / 4)
         )
 
-    def _is_shift(self, finding: Finding) -> bool:
-        """Whether it is a new value that takes the place of others, or one that such a value replaces."""
-        table, own = self._table, finding.segment
-        slices, change, moved = table.slices, own["observed"] - finding.usual, own["whole"] - own["usual"]
-        is_new = (slices["buckets"] < DAY / self._rules.every) & self._rules.is_total
-        is_new &= slices["buckets"] < slices["buckets"][0] - WARM_UP
-        is_new &= slices["parents"][:, 0] == slices["parents"][:, 1]
-        if slices["seen"][finding.row] < MATURE or (
-            finding.rises and is_new[slices["parents"][finding.row]].any()
-        ):
-            is_unusual = (
-                noisy_deviance(own["whole"], own["usual"], slices["dispersion"][finding.row]) > UNUSUAL
-            )
-            return not (moved > EXPLAINS * change and is_unusual)
-        latest = table.segments[:, LATEST]
-        rivals = is_new & (table.codes[finding.row, slices["dimension"]] != ANY)
-        gained = (latest["observed"] - slices["size"] * latest["usual"])[rivals].max(initial=0)
-        return bool(0 < -EXPLAINS * change < gained * own["buckets"] and moved > EXPLAINS * change)
+    def _moved(self, finding: Finding) -> Ints:
+        if not self._rules.is_total:
+            return np.zeros(0, np.int64)
+        rows = [self._table.find(own.codes) or 0 for one in self.tracked.episodes for own in one.members]
+        return moved(self._table, self._rules.every, finding, rows)
 
     def _take(self, finding: Finding, time: int, is_fixed: bool, step: Step) -> None:
         """Adds the slice to the episode that it began with or has outgrown, or else opens one."""
@@ -207,8 +195,9 @@ class Episodes:
             others = [other for other in episode.members if not _contains(member, other)]
             is_together = -5 * together <= started - episode.started <= together
             is_together |= any(new is episode for new, _ in step.found)
+            is_together |= any(self._fade_together(member, other) for other in episode.members)
             is_wider = len(others) < len(episode.members)
-            if not episode.is_shift and episode.rises == finding.rises and (is_wider or is_together):
+            if episode.rises == finding.rises and (is_wider or is_together):
                 episode.members = [member, *others] if is_wider else [*others, member]
                 for new, findings in step.found:
                     findings += [finding] * (new is episode)
@@ -226,6 +215,11 @@ class Episodes:
         tracked.episodes.append(episode)
         step.found.append((episode, [finding]))
 
+    def _fade_together(self, one: Member, other: Member) -> bool:
+        """Whether they share a value that has been fading. Its pairs show that at different times."""
+        shared = [own if own == code else ANY for own, code in zip(one.codes, other.codes, strict=True)]
+        return bool(self._table.slices["level"][self._table.find(shared) or 0] < _FADED)
+
     def _resolve(self, time: int, step: Step) -> None:
         episodes = self.tracked.episodes
         for episode in list(episodes):
@@ -233,17 +227,17 @@ class Episodes:
             if is_over and not any(own is episode for own in step.explaining):
                 self._end(episode, "recovered", step)
         if episodes and all(
-            own.buckets >= _FEWEST_BUCKETS and (own.is_shift or time - own.started >= self._new_normal_after)
+            own.buckets >= _FEWEST_BUCKETS and time - own.started >= self._new_normal_after
             for own in episodes
         ):
-            accept_new_normal((self._table.slices, self._table.segments, self._table.profiles))
+            accept_new_normal(self._table.state)
             for episode in list(episodes):
                 episode.ended = time
                 self._end(episode, "new_normal", step)
 
     def _end(self, episode: Episode, reason: Reason, step: Step) -> None:
         self.tracked.episodes[:] = [own for own in self.tracked.episodes if own is not episode]
-        if episode.members and not episode.is_shift:
+        if episode.members:
             self.tracked.past = remembered(self.tracked.past, _occurrence(episode, episode.ended))
         if episode.incident:
             self.tracked.last = episode

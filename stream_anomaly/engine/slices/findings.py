@@ -7,7 +7,6 @@ from stream_anomaly.engine.slices.table import SliceTable
 from stream_anomaly.engine.slices.tracked import Member
 
 EXPLAINS = 0.6  # the least share of the total's change
-UNUSUAL = 9  # a deviance
 
 
 class Finding(NamedTuple):

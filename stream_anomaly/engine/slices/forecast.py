@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from stream_anomaly.durations import HOUR, WEEK
-from stream_anomaly.engine.slices.records import MATURE, TINY, Batch, Rules, State
+from stream_anomaly.durations import DAY, HOUR, WEEK
+from stream_anomaly.engine.slices.records import MATURE, TINY, WARM_UP, Batch, Rules, State
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Floats
 
@@ -28,6 +28,13 @@ def _rate(first: Any, second: Any, near: float, prior: float, events: float) -> 
 @inline
 def noise_rate(own: Any, rules: Rules) -> float:
     return float(max(2 / own["buckets"], min(2 * rules.every / WEEK, 0.003)))
+
+
+@inline
+def _is_new(own: Any, total: Any, every: int) -> bool:
+    """Whether the value came after the first day, and has yet to be compared with the others."""
+    is_late = total["buckets"] - own["buckets"] > max(DAY / every, WARM_UP)
+    return bool(is_late and own["tried"] < MATURE and own["buckets"] < WEEK / every)
 
 
 @kernel
@@ -68,6 +75,9 @@ def forecast(state: State, rules: Rules, batch: Batch, bucket: int, sums: Floats
             (2 + prior_events / 2) * dispersion,
         )
         own["forecast"], own["weekly"] = base * daily * own["level"], base * weekly
+        own["on_trial"] = not rules.is_total and own["parents"][0] == row and _is_new(own, total, rules.every)
+        if own["on_trial"]:
+            own["forecast"] = own["weekly"] = base * hourly
         own["dispersion"] = max(dispersion, 1e-4 * own["forecast"])
         if own["parents"][0] == row:
             sums[own["dimension"], 0] += batch.amounts[bucket, row]

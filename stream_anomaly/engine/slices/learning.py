@@ -7,10 +7,23 @@ from numpy.typing import NDArray
 
 from stream_anomaly.durations import DAY, HOUR, WEEK
 from stream_anomaly.engine.slices.forecast import hours_around, noise_rate
-from stream_anomaly.engine.slices.records import LATEST, MATURE, STAGED, TINY, WARM_UP, Batch, Rules, State
+from stream_anomaly.engine.slices.records import (
+    LATEST,
+    MATURE,
+    NEARLY_WHOLE,
+    RECENT,
+    STAGED,
+    TINY,
+    WARM_UP,
+    Batch,
+    Rules,
+    State,
+)
 from stream_anomaly.jit import inline, kernel
+from stream_anomaly.points import Ints
 
 _SUSPECT = 12  # evidence, from which a bucket moves neither the level nor the daily profile
+_TRIED = 0.02  # the least part of the whole with which a bucket counts towards a trial
 
 
 @inline
@@ -30,16 +43,18 @@ def _commit(profiles: NDArray[Any], hour: int) -> None:
 
 
 @inline
-def _learn_noise(own: Any, latest: Any, rate: float) -> None:
+def _learn_noise(own: Any, latest: Any, rate: float, is_settling: bool) -> None:
     expected, residual = latest["expected"], latest["observed"] - latest["expected"]
-    variance = expected * (1 - expected / latest["whole"])
+    if is_settling:  # a share that is still growing or fading is not noisy for that
+        residual -= (1 - RECENT) * latest["lead"]
+    variance = expected * (1 - min(expected / latest["whole"], NEARLY_WHOLE))
     if own["seen"] >= 2 * MATURE:
         most = 6 * np.sqrt(own["dispersion"] * (variance + own["dispersion"]))
         residual = min(max(residual, -most), most)
     own["squares"] += rate * (residual**2 - own["squares"])
     own["variance"] += rate * (variance - own["variance"])
-    own["residual"] = 0.875 * own["residual"] + residual
-    own["smooth"] = 0.875 * own["smooth"] + variance
+    own["residual"] = RECENT * own["residual"] + residual
+    own["smooth"] = RECENT * own["smooth"] + variance
     # By chance alone the square would be 0.53 times the summed variance.
     own["drift"] += rate * (own["residual"] ** 2 - 0.8 * own["dispersion"] * own["smooth"] - own["drift"])
     own["drift_base"] += rate * (own["smooth"] ** 2 + (3 * own["dispersion"]) ** 2 + TINY - own["drift_base"])
@@ -73,12 +88,22 @@ def learn(state: State, rules: Rules, batch: Batch, bucket: int, held: bool) -> 
         own["held_amount"] = 0.98 * own["held_amount"] + amount if held else 0.0
         own["held_base"] = 0.98 * own["held_base"] + base if held else 0.0
         own["held_forecast"] = 0.98 * own["held_forecast"] + own["forecast"] if held else 0.0
+        own["recent"] = RECENT * own["recent"] + amount
+        expected = latest["expected"] if row else segments[1, LATEST]["usual"]
+        own["trend"] = RECENT * own["trend"] + amount - expected
         if held:
             continue
         own["buckets"] += 1
-        own["seen"] += weight > 0
+        own["age"] += 1
+        own["lasting"] += amount - weeks * own["lasting"]
+        if not own["on_trial"]:
+            own["seen"] += weight > 0
+        elif latest["expected"] > _TRIED * latest["whole"]:
+            own["tried"] += min(latest["expected"] / (3 * own["dispersion"]), 1.0)
         if row and own["seen"] > 1 and own["buckets"] > 3 and base and latest["whole"] and not special:
-            _learn_noise(own, latest, noise_rate(own, rules))
+            is_settling = own["age"] < min(DAY / rules.every, total["age"] - WARM_UP)
+            if not (is_settling and own["evidence"] > _SUSPECT):  # or one bucket would hide its own outage
+                _learn_noise(own, latest, noise_rate(own, rules), is_settling)
         is_usual = not special or own["seen"] < WARM_UP
         if is_usual:
             own["amount"] += amount - weeks * own["amount"]
@@ -105,3 +130,19 @@ def accept_new_normal(state: State) -> None:
     new = slices["seen"] < MATURE
     slices["amount"][new], slices["base"][new] = slices["held_amount"][new], slices["held_base"][new]
     profiles[new, :24] = 0
+    slices["tried"][slices["on_trial"] > 0] = MATURE
+
+
+def start_afresh(state: State, values: Ints) -> None:
+    """After a move, these values and their pairs learn their shares as new ones do."""
+    slices, segments, profiles = state
+    rows, latest = np.isin(slices["parents"], values).any(axis=1), segments[:, LATEST]
+    slices["amount"][rows] = latest["observed"][rows]
+    slices["base"][rows] = latest["whole"][rows]
+    slices["level"][rows] = 1
+    usual = np.median(slices["dispersion"][1:])  # the move may have passed for noise
+    slices["squares"][rows] = np.minimum(slices["squares"], 2 * usual * slices["variance"])[rows]
+    for name in ("age", "evidence", "trend", "residual", "drift"):
+        slices[name][rows] = 0
+    profiles[rows] = segments["cusum"][rows] = segments["buckets"][rows] = 0
+    latest["expected"][rows] = latest["observed"][rows]

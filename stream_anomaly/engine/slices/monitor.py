@@ -185,6 +185,8 @@ class Slices:
             found := [own for _, findings in step.found for own in findings if own.rises == rises]
         ):
             causes[i] = alerts.causes(found)
+        elif rises and not explained[i]:
+            causes[i] = alerts.causes_without_baseline()
         if step.ended or series.episodes.tracked.episodes:
             reading = self._readings.bare(number, time, moment := self._readings.moment(points, i))
             alerts.tell(

@@ -12,6 +12,9 @@ STAGED = 24 + 168
 SLOTS = STAGED + 2  # the hours of the day, those of the week, and the two that are being learnt
 MATURE = 10  # buckets with events, before which a value is a newcomer
 WARM_UP = 24  # buckets
+UNUSUAL = 9  # a deviance
+NEARLY_WHOLE = 0.95  # a larger share counts as this, or any newcomer would change its odds
+RECENT = 0.875  # what a sum over the last few buckets keeps at each one
 TINY = 1e-100
 
 
@@ -25,10 +28,14 @@ SLICE = np.dtype(
         ("parents", np.int64, (2,)),  # the rows of a pair's values; a single value's own, twice
         ("dimension", np.int64),  # a pair's first
         ("buckets", np.int64),  # learnt
+        ("age", np.int64),  # of those, since it last took part in a move
         ("seen", np.int64),  # of those, with events
         ("last", np.int64),  # the time of its last event
         ("hour", np.int64),  # the total's: the first of the two staged hours of the week
         ("fractional", np.int64),  # the total's: whether its amounts have been other than counts
+        ("on_trial", np.int64),  # a new value's rate is expected to be that of the others
+        *_floats("tried"),  # buckets in which it was large enough to show otherwise
+        *_floats("lasting recent trend"),  # its amount over a week and lately; its residual lately
         *_floats("size size_rate"),  # its part of all events, and how fast that is forgotten
         *_floats("amount base level"),  # amount over base is its mean rate
         *_floats("squares variance"),  # their ratio is its dispersion
@@ -43,6 +50,7 @@ SEGMENT = np.dtype(
         ("buckets", np.int64),
         *_floats("cusum observed clipped weight"),  # clipped: the part of `observed` that is no evidence
         *_floats("expected edge"),  # given the whole; the edge is where the tolerance ends
+        *_floats("lead"),  # the slice's trend as the segment began
         *_floats("whole usual"),  # the whole's amount, and what it was expected to be
     ]
 )

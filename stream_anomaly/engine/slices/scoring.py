@@ -9,7 +9,17 @@ import numpy as np
 from stream_anomaly.durations import DAY, HOUR, WEEK
 from stream_anomaly.engine.slices.forecast import forecast
 from stream_anomaly.engine.slices.learning import learn
-from stream_anomaly.engine.slices.records import FALL, LATEST, RISE, TINY, WARM_UP, Batch, Rules, State
+from stream_anomaly.engine.slices.records import (
+    FALL,
+    LATEST,
+    NEARLY_WHOLE,
+    RISE,
+    TINY,
+    WARM_UP,
+    Batch,
+    Rules,
+    State,
+)
 from stream_anomaly.engine.slices.segments import evidence_of, extend, is_judged
 from stream_anomaly.jit import inline, kernel
 
@@ -59,7 +69,7 @@ def _score(state: State, rules: Rules, batch: Batch, bucket: int) -> float:
         batch.expected[bucket, row] = rest if rules.is_total else own["forecast"]
 
         latest = segments[row, LATEST]
-        latest["started"], latest["buckets"] = batch.time[bucket], is_ready
+        latest["started"], latest["buckets"], latest["lead"] = batch.time[bucket], is_ready, own["trend"]
         latest["observed"], latest["weight"] = observed, batch.weights[bucket, row]
         latest["expected"], latest["whole"], latest["usual"] = share * whole, whole, usual
         rises = observed > share * whole
@@ -68,8 +78,9 @@ def _score(state: State, rules: Rules, batch: Batch, bucket: int) -> float:
         if not is_ready:
             continue
 
-        age = own["buckets"] * float(rules.every)
-        tolerance = _FIRST_DAY if age < DAY + HOUR else _FIRST_WEEK if age < WEEK else _TOLERANCE
+        age = own["age"] * float(rules.every)
+        tolerance = _FIRST_WEEK if age < WEEK else _TOLERANCE
+        tolerance = _FIRST_DAY if age < DAY + HOUR or own["on_trial"] else tolerance
         if own["drift"] > 0:
             tolerance += _DRIFT_SIGMAS * np.sqrt(own["drift"] / own["drift_base"])
         tolerance *= batch.slack[bucket]
@@ -87,7 +98,7 @@ def _score(state: State, rules: Rules, batch: Batch, bucket: int) -> float:
                     clipped = max(clipped, observed - batch.weights[bucket, row])
                 step = (observed - clipped) * (1 - edge) - reference * edge * (whole - observed)
             else:
-                edge = _shifted(min(share, weekly), 1 / tolerance)
+                edge = _shifted(min(share, weekly, NEARLY_WHOLE), 1 / tolerance)
                 step = edge * (whole - observed) / min(reference, 2.0) - observed * (1 - edge)
             if segment["cusum"] + step <= 0:
                 segment["cusum"], segment["buckets"] = 0.0, 0

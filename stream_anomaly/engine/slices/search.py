@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from stream_anomaly.engine.slices.evidence import deviance
-from stream_anomaly.engine.slices.findings import EXPLAINS, UNUSUAL, Finding
-from stream_anomaly.engine.slices.records import FALL, LATEST, MATURE, RISE, Rules
+from stream_anomaly.engine.slices.findings import EXPLAINS, Finding
+from stream_anomaly.engine.slices.records import FALL, LATEST, MATURE, RISE, UNUSUAL, Rules
 from stream_anomaly.engine.slices.segments import evidences
 from stream_anomaly.engine.slices.table import SliceTable
 from stream_anomaly.engine.slices.tracked import Episode
 from stream_anomaly.points import Flags, Floats
 
 _PER_PAIR = 1.03  # of a value and a pair that explain as much, the smaller slice is the cause
-_NEARLY_ALL = 0.9  # of one of its values; such a pair says no more than that value
+_NEARLY_ALL = 0.9  # a pair with this much of one of its values says no more than that value
+_MOSTLY = 0.75  # a value that is expected to have more of the whole is no cause for having it all
+_BURST = 5  # events
 
 
 def unexplained(table: SliceTable, rules: Rules, episodes: Sequence[Episode]) -> Floats:
@@ -78,6 +80,18 @@ def best(table: SliceTable, rules: Rules, evidence: Floats, allowed: Flags, thre
     if is_alike and evidence[row, LATEST] > evidence[row, side]:  # what came before was chance
         side = LATEST
     return Finding(row, side, float(evidence[allowed].max()), table.segments[row, side].copy())
+
+
+def holding_all(table: SliceTable) -> list[Finding]:
+    """The values without a baseline that hold nearly all of the latest bucket, as in a first burst."""
+    slices, own = table.slices, table.segments[:, LATEST]
+    holds = (
+        table.singles & (table.codes.max(axis=1) >= 0) & ((slices["seen"] < MATURE) | (own["buckets"] == 0))
+    )
+    holds &= (own["observed"] > _NEARLY_ALL * own["whole"]) & (own["weight"] >= _BURST)
+    rows = np.flatnonzero(holds & (own["expected"] < _MOSTLY * own["whole"]))
+    rows = rows[np.lexsort((own["expected"][rows], -own["observed"][rows]))]
+    return [Finding(row, LATEST, 0, own[row]) for row in rows.tolist()]
 
 
 def companions(

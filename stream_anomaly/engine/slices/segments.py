@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_anomaly.engine.slices.records import LATEST, MATURE, RISE, TINY
+from stream_anomaly.engine.slices.records import LATEST, MATURE, RISE, TINY, UNUSUAL
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Floats
 
@@ -41,11 +41,25 @@ def evidence_of(segment: Any, rises: bool, factor: float, dispersion: float) -> 
 
 
 @inline
+def _has_fallen(segment: Any, dispersion: float) -> bool:
+    """In its own right, since any slice loses odds when another one grows."""
+    expected, observed = segment["expected"], segment["observed"]
+    usual = expected * segment["usual"] / max(segment["whole"], TINY)
+    return bool(observed < usual - dispersion and expected > _SMALLEST * segment["whole"])
+
+
+@inline
 def is_judged(slices: NDArray[Any], row: int, segment: Any, rises: bool) -> bool:
-    if slices[row]["seen"] >= MATURE:
-        return bool(rises or segment["expected"] > _SMALLEST * segment["whole"])
+    own = slices[row]
+    if own["seen"] >= MATURE:
+        return bool(rises or _has_fallen(segment, own["dispersion"]))
+    if not rises:
+        return bool(own["on_trial"] and segment["expected"] > _NEWCOMER / 5 * segment["whole"])
+    # Any share is new to a new value, so it counts only if it adds to the whole.
+    adds = segment["whole"] > segment["usual"]
+    adds = adds and noisy_deviance(segment["whole"], segment["usual"], own["dispersion"]) > UNUSUAL
     is_large = segment["observed"] > _NEWCOMER * segment["whole"]
-    return bool(rises and is_large and slices[row]["parents"][0] == row)
+    return bool(is_large and own["parents"][0] == row and (adds or own["on_trial"]))
 
 
 @kernel
@@ -66,7 +80,7 @@ def evidences(
 def extend(segment: Any, latest: Any, step: float, clipped: float, edge: float) -> None:
     kept = 1.0 if segment["buckets"] else 0.0
     if not segment["buckets"]:
-        segment["started"] = latest["started"]
+        segment["started"], segment["lead"] = latest["started"], latest["lead"]
     segment["buckets"] += 1
     segment["cusum"] += step
     segment["clipped"] = kept * segment["clipped"] + clipped

@@ -93,11 +93,7 @@ class SlicedSeries:
 
     def judge(self, batch: Batch, look: Callable[[int], None]) -> None:
         """Calls `look` for each bucket in which an incident may begin, go on or end."""
-        state, tracked, bucket = (
-            (self.table.slices, self.table.segments, self.table.profiles),
-            self.episodes.tracked,
-            0,
-        )
+        state, tracked, bucket = self.table.state, self.episodes.tracked, 0
         while (bucket := run(state, self.rules, batch, bucket, bool(tracked.episodes))) < len(batch.time):
             look(bucket)
             learn(state, self.rules, batch, bucket, bool(tracked.episodes))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import combined
 from stream_anomaly.engine.slices.events import Events
-from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS
+from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, State
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name
@@ -33,6 +33,10 @@ class SliceTable:
         self.profiles = np.zeros((0, SLOTS), HOUR_SLOT)
         self._change(added=np.where(np.eye(dimensions + 1, dimensions, -1), POOLED, ANY))
 
+    @property
+    def state(self) -> State:
+        return self.slices, self.segments, self.profiles
+
     def find(self, codes: Sequence[int]) -> int | None:
         return self._rows.get(tuple(codes))
 
@@ -50,7 +54,7 @@ class SliceTable:
             codes = events.codes[pooled[:, dimension], dimension]
             group, firsts = combined([codes])
             weights = np.bincount(group, np.abs(events.weight[pooled[:, dimension]]))
-            watched = np.flatnonzero(self._singles & (self.codes[:, dimension] >= 0))
+            watched = np.flatnonzero(self.singles & (self.codes[:, dimension] >= 0))
             free = max(most - len(watched), 0)
             largest = np.argsort(-weights, kind="stable")[: free + _REPLACEMENTS].tolist()
             smallest = watched[np.argsort(self.slices["size"][watched], kind="stable")].tolist()
@@ -66,14 +70,14 @@ class SliceTable:
 
     def review(self, idle_before: int) -> None:
         """Forgets the values that have gone, and adds the pairs that have enough events."""
-        own, singles = self.slices, self._singles & (self.codes.max(axis=1) >= 0)
+        own, singles = self.slices, self.singles & (self.codes.max(axis=1) >= 0)
         gone = singles & (own["last"] < idle_before)
         self._change(self.codes[:0], ~gone[own["parents"]].any(axis=1))
         own = self.slices
-        ready = np.flatnonzero(self._singles & (self.codes.max(axis=1) >= 0) & (own["seen"] >= MATURE))
+        ready = np.flatnonzero(self.singles & (self.codes.max(axis=1) >= 0) & (own["seen"] >= MATURE))
         size, dimension = own["size"][ready], own["dimension"][ready]
         sizes = np.outer(size, size) * (dimension[:, None] < dimension)
-        watched = own["parents"][~self._singles]
+        watched = own["parents"][~self.singles]
         sizes[*np.searchsorted(ready, watched).T] = 0
         first, second = np.nonzero(sizes >= _SMALLEST_PAIR)
         largest = np.argsort(-sizes[first, second], kind="stable")[: max(self._most // 2 - len(watched), 0)]
@@ -85,11 +89,16 @@ class SliceTable:
         for single in set(parents[row].tolist()):
             dimension = self.slices["dimension"][single]
             given = np.full(len(amounts), min(amounts[single] / max(amounts[0], 1e-100), 1.0))
-            pairs = np.flatnonzero(~self._singles & (parents == single).any(axis=1))
+            pairs = np.flatnonzero(~self.singles & (parents == single).any(axis=1))
             others = parents[pairs].sum(axis=1) - single
             given[others] = (amounts[pairs] / amounts[others].clip(1e-100)).clip(0, 1)
+            fewest = given
+            if not len(pairs):  # a larger value may hold all of it or none, as a platform does of a version
+                is_larger = (amounts > amounts[single]) & (self.codes != ANY).any(axis=1)
+                fewest = np.where(is_larger, 0, given)
+                given = np.where(is_larger, amounts[single] / amounts.clip(1e-100), given)
             own = self.codes[:, dimension]
-            least *= np.where(own == ANY, given[parents].min(axis=1), own == own[single])
+            least *= np.where(own == ANY, fewest[parents].min(axis=1), own == own[single])
             most *= np.where(own == ANY, given[parents].max(axis=1), own == own[single])
         return least, most
 
@@ -116,10 +125,10 @@ class SliceTable:
     def _index(self) -> None:
         self._rows = {codes: row for row, codes in enumerate(map(tuple, self.codes.tolist()))}
         named = self.codes != ANY
-        self._singles = named.sum(axis=1) < 2
+        self.singles = named.sum(axis=1) < 2
         self.slices["dimension"] = named.argmax(axis=1)
         parents = np.arange(len(named)).repeat(2).reshape(-1, 2)
-        pairs, dimensions = np.nonzero(named & ~self._singles[:, None])
+        pairs, dimensions = np.nonzero(named & ~self.singles[:, None])
         alone = np.full((len(pairs), self._dimensions), ANY)
         alone[np.arange(len(pairs)), dimensions] = self.codes[pairs, dimensions]
         parents[pairs[::2]] = np.reshape([self._rows[tuple(own)] for own in alone.tolist()], (-1, 2))

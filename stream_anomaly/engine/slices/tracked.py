@@ -22,7 +22,6 @@ class Episode(msgspec.Struct):
     started: int
     silent: bool  # it raises no alert of its own
     incident: str | None = None
-    is_shift: bool = False  # a new value has only taken the place of others, which soon counts as normal
     recurs: bool = False  # so far it is as on other days
     buckets: int = 0
     recovery: float = 0  # a CUSUM of the evidence that it is over
