@@ -53,6 +53,8 @@ WIDE = ["12345678901234567890.123456789012345678", "-0.000000000000000001"]
         ("bytes", [b"ok", b"\xff"], ["ok", "\\xff"]),
         (["null", "double"], [None, 1.5], None),
         (["string", "null"], ["a", None, ""], None),
+        (["long", "double"], [2, 1.234], None),
+        (["long", "double"], [2**60 + 1, 0.5], [str(2**60 + 1), "0.5"]),
         (["null", "long", "string"], [2**60 + 1, "n/a", None], [str(2**60 + 1), "n/a", None]),
         ({"type": "enum", "name": "State", "symbols": ["PAID", "FAILED"]}, ["FAILED", "PAID"], None),
         ({"type": "fixed", "name": "Code", "size": 2}, [b"DE"], ["DE"]),

@@ -124,10 +124,14 @@ def test_a_batch_counts_as_unread_until_its_schema_is_known(registry, fault, mon
             return until(lambda: condition(*(found := reader.read(0.1, ()))) and found)
 
         _, before = read_until(lambda messages, _: messages.bodies)
+        asked = len(registry.reads)
         registry.refusal, registry.hidden = (503, set()) if fault == "away" else (None, {2})
         topic.send([writer.avro(record(a="long"))({"a": 2})], partition=0)
-        messages, progress = read_until(lambda messages, progress: messages.bodies or progress.trouble)
+        messages, progress = read_until(
+            lambda messages, _: messages.bodies or len(registry.reads) > asked + 2
+        )
         assert (messages.bodies, progress.position, progress.lag[0]) == ((), before.position, 1)
+        assert bool(progress.trouble) == (fault == "away")
         registry.refusal, registry.hidden = None, set()
         messages, progress = read_until(lambda messages, _: messages.bodies)
     assert messages.decoder.decode(messages.bodies, ("a",)).rows.to_pydict() == {"a": [2]}

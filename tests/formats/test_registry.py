@@ -68,7 +68,7 @@ def test_avro_schemas_change_within_a_batch(url):
     decoder = decoder_for(format="avro", schema_registry=url)
     assert read(decoder, bodies, "shop", "amount", "old", "new") == {
         "shop": ["a", "b", "c"],
-        "amount": ["1", "2.1", "3"],
+        "amount": [1, 2.1, 3],
         "old": ["x", None, "z"],
         "new": [None, "y", None],
     }
@@ -84,20 +84,31 @@ def test_avro_references_are_followed(url):
     assert read(decoder, [body]) == {"total.cents": [5], "tax.cents": [1]}
 
 
-def test_protobuf_types_and_references_are_told_apart(registry, shop):
-    writer = Writer(registry.url)
+def test_a_topic_may_hold_a_union_of_references_that_share_a_type(registry):
+    money = record("shop.Money", cents="long")
+    parts = {"shop.Paid": record("shop.Paid", total=money), "shop.Refund": record("shop.Refund", back=money)}
+    for name, schema in parts.items():
+        registry.register(f"{name}/v", {"schema": json.dumps(schema)})
+    references = [{"name": name, "subject": f"{name}/v", "version": 1} for name in parts]
+    registry.register("all", {"schema": '["shop.Paid", {"type": "shop.Refund"}]', "references": references})
+    bodies = [b"\0\0\0\0\3\0\2", b"\0\0\0\0\3\2\4"]
+    decoder = decoder_for(format="avro", schema_registry=registry.url)
+    assert read(decoder, bodies) == {"total.cents": [1, None], "back.cents": [None, 2]}
+
+
+def test_protobuf_types_and_references_are_told_apart(url, shop):
+    writer = Writer(url)
     messages = [
         shop("shop.Payment")(total={"cents": 5}, time={"seconds": 1}),
         shop("shop.View")(page="/"),
         shop("shop.Payment.Refund")(total={"cents": -2}),
     ]
     bodies = [writer.protobuf(type(message))(message) for message in messages]
-    assert read(decoder_for(format="protobuf", schema_registry=registry.url), bodies) == {
+    assert read(decoder_for(format="protobuf", schema_registry=url), bodies) == {
         "page": [None, "/", None],
         "total.cents": [5, None, -2],
         "time": [10**9, None, None],
     }
-    assert registry.reads[-1][1] == {"deleted": ["true"], "format": ["serialized"]}
 
 
 def test_a_registry_may_give_protobuf_as_text(url, registry, shop):
@@ -126,17 +137,23 @@ def test_a_schema_of_another_format_is_named(url):
     assert "the source needs `format: json-schema`" in decoder.fault(body)
 
 
-def test_an_unknown_id_is_waited_for_briefly_and_a_wrong_registry_for_good(url, monkeypatch):
+def test_an_unknown_id_is_given_up_unless_the_registry_knows_none(url, monkeypatch):
+    monkeypatch.setattr(decoders, "_REPLICATION", 0.1)
     stray, decoder = b"\0\7\7\7\7\2", decoder_for(format="avro", schema_registry=url)
-    with pytest.raises(Unavailable, match="has no schema 117901063"):
-        decoder.prepare([stray])
-    monkeypatch.setattr(decoders, "_REPLICATION", 0)
-    with pytest.raises(Unavailable, match="is it the one that the producers use"):
+    with pytest.raises(Unavailable, match="may not be the producers' registry"):
         decoder.prepare([stray] * 20)
     assert read(decoder, [stray] * 20 + [Writer(url).avro(record(a="int"))({"a": 1})], "a") == {"a": [1]}
     assert "has no schema 117901063" in decoder.fault(stray)
-    monkeypatch.setattr(decoders, "_REPLICATION", 1000)
-    decoder.prepare([b"\0\7\7\7\6"])  # it has waited just now
+
+
+def test_strays_are_waited_for_only_now_and_then(registry, monkeypatch):
+    monkeypatch.setattr(decoders, "_REPLICATION", 0.1)
+    decoder = decoder_for(format="avro", schema_registry=registry.url)
+    decoder.prepare([ONE])
+    monkeypatch.setattr(decoders, "_REPLICATION", 30)
+    registry.reads.clear()
+    decoder.prepare([b"\0\0\0\0\2"])
+    assert len(registry.reads) == 1
 
 
 def test_a_text_may_refer_to_a_descriptor(registry, shop):
@@ -146,6 +163,10 @@ def test_a_text_may_refer_to_a_descriptor(registry, shop):
     registry.register("events", {"schemaType": "PROTOBUF", "schema": EVENTS, "references": [money]})
     decoder = decoder_for(format="protobuf", schema_registry=registry.url)
     assert read(decoder, [b"\0\0\0\0\2\2\2\x0a\2\x08\5"], "total.cents") == {"total.cents": [5]}
+    assert registry.reads[-1] == (
+        "/subjects/money/versions/1",
+        {"deleted": ["true"], "format": ["serialized"]},
+    )
 
 
 def test_a_descriptor_may_leave_its_type_names_unresolved(registry):

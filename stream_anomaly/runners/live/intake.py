@@ -186,7 +186,7 @@ class Intake:
         if fault and len(indices) == len(messages.bodies) and not self.proven:
             self._undecoded += len(filled)
             if self._undecoded >= ENOUGH:
-                raise _WrongFormat(f"source: no message can be read; {why}")
+                raise _WrongFormat(f"no message can be read; {why}")
         self._reject(BROKEN, messages, indices, skipped, why)
 
     def _reject(self, cause: str, messages: Messages, indices: Ints, skipped: Skipped, why: str = "") -> None:

@@ -38,6 +38,7 @@ _SCALARS: dict[str, tuple[int, int, Callable[[Cells], pa.Array]]] = {
     "bytes": (kernels.BYTES, 0, Cells.texts),
     "string": (kernels.BYTES, 0, Cells.texts),
 }
+_KINDS = {"null", "array", "map", "record", "enum", "fixed", *_SCALARS}
 
 
 class Avro(Schema, RecordType):
@@ -48,8 +49,7 @@ class Avro(Schema, RecordType):
         self._texts, self._named = texts, dict[str, Any]()
         try:
             for text in texts:
-                # A message has all its writer's fields, and the library refuses defaults that Java lets pass.
-                own = json.loads(text, object_hook=lambda part: {k: part[k] for k in part if k != "default"})
+                own = json.loads(text, object_hook=_as_fastavro_wants)
                 message = {"type": "record", "name": "_Message", "fields": [{"name": "value", "type": own}]}
                 self._named.pop("_Message", None)
                 self._parsed: Any = fastavro.parse_schema(message, self._named)
@@ -217,6 +217,13 @@ class _Compiler:
     def _slot(self) -> int:
         self._plan.slots += 1
         return self._plan.slots - 1
+
+
+def _as_fastavro_wants(part: dict[str, Any]) -> Any:
+    """It refuses what Java lets pass: a name in braces, and a wrong default, which reading never needs."""
+    if "name" not in part and isinstance(kind := part.get("type"), str) and kind not in _KINDS:
+        return kind
+    return {key: value for key, value in part.items() if key != "default"}
 
 
 def _scalar(schema: dict[str, Any]) -> tuple[int, int, Callable[[Cells], pa.Array]]:

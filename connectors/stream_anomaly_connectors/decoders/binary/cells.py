@@ -1,6 +1,7 @@
 """What a kernel found, as Arrow columns."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -91,8 +92,10 @@ def strings(cells: Sequence[str | None]) -> pa.Array:
 def unified(columns: Sequence[pa.Array]) -> list[pa.Array]:
     """In one type, as a field's may differ between schemas, or between the branches of a union."""
     kinds = {column.type for column in columns} - {pa.null()} or {pa.null()}
-    common = next(iter(kinds)) if len(kinds) == 1 else pa.string()  # text keeps a long id's digits
-    return [column.cast(common) for column in columns]
+    if len(kinds) > 1 and kinds <= {pa.int64(), pa.uint64(), pa.float64()}:
+        with suppress(pa.ArrowInvalid):  # a long id, whose digits only text can keep
+            return [column.cast(pa.float64()) for column in columns]
+    return [column.cast(next(iter(kinds)) if len(kinds) == 1 else pa.string()) for column in columns]
 
 
 def first_present(columns: Sequence[pa.Array], rows: int) -> pa.Array:

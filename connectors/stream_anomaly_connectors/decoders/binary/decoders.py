@@ -2,7 +2,7 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from math import inf
 from typing import Any
@@ -71,8 +71,7 @@ class FromRegistry(_Binary):
         self._faults: dict[int, tuple[str, float]] = {}  # why an id has no schema, and until when that holds
         self._has_answered = False
         self._name = uuid4()
-        self._waiting_since: float | None = None  # for an unknown id
-        self._waited = -inf  # when the last such wait was given up
+        self._waited = -inf  # when an unknown id was last waited for in vain
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Spark sends a copy with each task. Those in one process are the same, and so keep the schemas."""
@@ -82,21 +81,19 @@ class FromRegistry(_Binary):
         return self._has_answered and not (bodies and self._missing(bodies))
 
     def prepare(self, bodies: Bodies) -> None:
-        missing, unknown = self._missing(bodies), dict[int, str]()
+        missing, start = self._missing(bodies), time.monotonic()
+        patience = _REPLICATION if start > self._waited + _BETWEEN_WAITS else 0  # so strays cost little
         with Registry(self._settings) as registry:
-            if not missing and not self._has_answered:  # so a wrong address shows on an empty topic too
+            if not (missing or self._has_answered):  # so a wrong address shows on an empty topic too
                 registry.ping()
-            for number in missing:
-                try:
-                    self._schemas[number] = self._fetch(registry, number)
-                except BadSchema as error:
-                    self._faults[number] = f"its schema {number} {error}", inf
-                except NotRegistered as error:
-                    unknown[number] = str(error)
+            unknown = self._fetch_all(registry, missing)
+            if sum(missing[number] for number in unknown) >= _MANY and not self._schemas:
+                raise Unavailable(f"{next(iter(unknown.values()))}, so it may not be the producers' registry")
+            while unknown and time.monotonic() < start + patience:
+                time.sleep(1)
+                unknown = self._fetch_all(registry, unknown)
         self._has_answered, now = True, time.monotonic()
-        if unknown and self._should_wait(sum(map(missing.__getitem__, unknown)), now):
-            raise Unavailable(f"{next(iter(unknown.values()))}; is it the one that the producers use?")
-        self._waiting_since = None
+        self._waited = now if unknown and patience else self._waited
         self._faults = {number: fault for number, fault in self._faults.items() if fault[1] > now}
         self._faults |= {number: (fault, now + _ASK_AGAIN) for number, fault in unknown.items()}
 
@@ -106,16 +103,17 @@ class FromRegistry(_Binary):
         (number,) = framed.schema_ids().tolist()
         return self._faults.get(number, [f"it doesn't fit its schema {number}"])[0]
 
-    def _should_wait(self, messages: int, now: float) -> bool:
-        """A registry that knows no schema is the wrong one. Stray messages cost one short wait a minute."""
-        if messages >= _MANY and not self._schemas:
-            return True
-        if now - self._waited < _BETWEEN_WAITS:
-            return False
-        self._waiting_since = self._waiting_since or now
-        if now - self._waiting_since >= _REPLICATION:
-            self._waited = now
-        return self._waited < now
+    def _fetch_all(self, registry: Registry, numbers: Iterable[int]) -> dict[int, str]:
+        """Returns the ids that the registry doesn't know, each with that in words."""
+        unknown = {}
+        for number in numbers:
+            try:
+                self._schemas[number] = self._fetch(registry, number)
+            except BadSchema as error:
+                self._faults[number] = f"its schema {number} {error}", inf
+            except NotRegistered as error:
+                unknown[number] = str(error)
+        return unknown
 
     def _fetch(self, registry: Registry, number: int) -> Schema:
         kind, texts = registry.schema(number)
