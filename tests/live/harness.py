@@ -109,7 +109,8 @@ class Running:
     """`stream-anomaly run` in a process of its own."""
 
     def __init__(self, folder, content, quiet=False, stdin=None, **variables):
-        (folder / "config.yaml").write_text(yaml.safe_dump({"metrics": 0} | content))
+        self._config = folder / "config.yaml"
+        self._config.write_text(yaml.safe_dump({"metrics": 0} | content))
         command = [sys.executable, "-m", "stream_anomaly", "run", "config.yaml"]
         self.process = subprocess.Popen(
             command, cwd=folder, env=os.environ | variables, stdin=stdin, stderr=subprocess.PIPE
@@ -147,6 +148,14 @@ class Running:
         self.process.send_signal(signal.SIGSTOP)
         yield
         self.process.send_signal(signal.SIGCONT)
+
+    def reload(self, content):
+        """Returns what the log says of it."""
+        before = self.log.count("the config was ")
+        self._config.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.log.count("the config was ") > before, 180)
+        return self.log.rpartition("the config was ")[2].splitlines()[0]
 
     def stop(self):
         self.process.terminate()

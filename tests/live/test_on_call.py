@@ -1,13 +1,10 @@
 """Actions and reloads, with the service in a process of its own and the command line beside it."""
 
 import json
-import signal
 import time
-from pathlib import Path
 
 import httpx
 import pytest
-import yaml
 
 from tests.live.harness import POINTS, Running, point
 from tests.services import Receiver, free_address, until
@@ -59,14 +56,6 @@ def heard(receiver, count):
         f"{body['labels']['host']} {'acknowledged' if body.get('acknowledged') else body['status']}"
         for body in {body["id"]: body for body in receiver.accepted}.values()  # a kill may repeat one
     ]
-
-
-def reload(run, text):
-    before = run.log.count("the config was")
-    Path("config.yaml").write_text(text if isinstance(text, str) else yaml.safe_dump(text))
-    run.process.send_signal(signal.SIGHUP)
-    until(lambda: run.log.count("the config was") > before)
-    return run.log.rpartition("the config was")[2].splitlines()[0]
 
 
 def test_actions_outlive_a_kill_and_can_be_listed_and_undone(tmp_path, stream, receiver, content, cli):
@@ -138,17 +127,17 @@ def test_sighup_brings_monitors_sinks_silences_and_a_token(tmp_path, stream, rec
         run.ready()
         stream.write(1, b=900)
         assert heard(receiver, 1) == ["b firing"]
-        assert "line 1" in reload(run, "monitors: [}")
-        assert "did you mean 'load'" in reload(run, content | {"monitors": [OTHER | {"value": "loads"}]})
+        assert "line 1" in run.reload("monitors: [}")
+        assert "did you mean 'load'" in run.reload(content | {"monitors": [OTHER | {"value": "loads"}]})
         assert run.metric("config_reload_successful") == 0
-        assert "unknown key" in reload(run, content | {"monitor": []})
+        assert "unknown key" in run.reload(content | {"monitor": []})
         assert len(cli("incidents", "config.yaml", "--json").lines) == 1
 
         content["monitors"] = [POINTS, OTHER]
         content["sinks"].append({"type": "webhook", "url": second.url})
         content["silences"] = [{"start": "2020-01-01", "end": "2100-01-01", "labels": {"host": "c"}}]
         content["console"] = {"token": "another"}
-        assert reload(run, content) == " reloaded"
+        assert run.reload(content) == "reloaded"
         assert heard(second, 1) == ["b firing"]
         run.said("monitor other has learnt its past from 603 rows: 3 series")
         stream.write(1, load=900, c=900), stream.write(10)
@@ -166,7 +155,7 @@ def test_sighup_brings_monitors_sinks_silences_and_a_token(tmp_path, stream, rec
         run.said("monitor other goes on with 3 series")
         stream.write(1, load=900)
         until(lambda: len(receiver.accepted) >= 5)
-        assert reload(run, content | {"monitors": [POINTS]}) == " reloaded"
+        assert run.reload(content | {"monitors": [POINTS]}) == "reloaded"
         until(lambda: receiver.accepted[-1].get("reason") == "expired")
         assert run.stop() == 0
 
@@ -188,10 +177,10 @@ def test_a_pushed_source_moves_to_another_port_and_its_new_monitor_learns_from_f
         post(first, b=900)
         assert heard(receiver, 1) == ["b firing"]
         taken = {"type": "http", "listen": receiver.url.removeprefix("http://")}
-        assert "cannot listen" in reload(run, content | {"source": taken})
+        assert "cannot listen" in run.reload(content | {"source": taken})
         post(first)
         changes = {"source": {"type": "http", "listen": second}, "monitors": [POINTS, OTHER]}
-        assert reload(run, content | changes) == " reloaded"
+        assert run.reload(content | changes) == "reloaded"
         run.said("monitor other has learnt its past from 600 rows")
         post(second, load=900)
         assert heard(receiver, 2) == ["b firing", "a firing"]

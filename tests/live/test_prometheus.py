@@ -105,3 +105,13 @@ def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, serv
             assert told()[4:] == [("b", "no_data", "firing")]
             assert not run.metric("skipped_rows_total")
     assert receiver.accepted[0]["labels"].keys() == {"instance", "job", "pod"}
+
+
+def test_a_reload_brings_a_query_and_a_monitor_that_learns_from_the_servers_history(server, tmp_path):
+    source = {"type": "prometheus", "url": server.url, "queries": {"up": "up"}, "step": "1s", "delay": "2s"}
+    up, load = ({"name": name, "value": name, "detector": QUICK} for name in ("up", "load"))
+    with Running(tmp_path, content := {"source": source, "monitors": [up], "metrics": 0}) as run:
+        run.said("caught up")
+        source["queries"]["load"], content["monitors"] = "load", [up, load | {"key": "pod"}]
+        assert run.reload(content) == "reloaded"
+        run.said("monitor load has learnt its past from .* rows: 3 series, 0 still learning")

@@ -70,7 +70,7 @@ def running(config):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path):
+def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli):
     frame, inbox = views(), tmp_path / "inbox"
     inbox.mkdir()
 
@@ -102,6 +102,10 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path):
             arrive("picture.png", "\x89PNG\0")
             counted = ('{cause="beyond the skew"} 5.0', '{cause="unusable input"} 1.0')
             wait_for(lambda: all(line in httpx.get(f"http://{address}/metrics").text for line in counted))
+            process.send_signal(signal.SIGHUP)
+            wait_for(lambda: "--engine spark needs a restart" in config.with_suffix(".log").read_text())
+            for words in (["ack", config, "0" * 24], ["silence", config, "--monitor", "a", "--for", "1h"]):
+                assert "--engine spark takes no actions" in cli(*words).err
             process.send_signal(signal.SIGINT)
             assert process.wait(PATIENCE) == 0
     end = "2026-03-02T03:19"  # after it, the silence is an outage

@@ -40,7 +40,7 @@ class Checkpointer:
         config: Config,
         folder: StateFolder,
         delivery: Delivery,
-        before_forgetting: Callable[[Cursor], None] = lambda _: None,
+        before_forgetting: Callable[[Cursor], object] = lambda _: None,
     ) -> None:
         self._folder, self._delivery, self._every = folder, delivery, config.checkpoint / SECOND
         self._config_text = as_saved(content)

@@ -96,14 +96,17 @@ def _outbox(connection: sqlite3.Connection) -> Iterator[Finding]:
 
 def try_on_source(
     config: Config, sources: Merged, cursor: Cursor, must_answer: Collection[Source] = ()
-) -> None:
-    """Raises if the config doesn't fit the next messages or, where none wait, the first ones."""
+) -> list[Messages]:
+    """Raises if the config doesn't fit the next messages or, where none wait, the first. Returns those."""
+    tried = []
     for part, position in sources.parts(cursor.position)[0]:
         with closing(_batches(part, position)) as batches:
             messages, progress = next(batches)
         if part.source in must_answer and (progress.trouble or not progress.checked):
             raise InputError(f"cannot read {part.source.describe()}: {progress.trouble or 'no answer'}")
         Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
+        tried.append(messages)
+    return tried
 
 
 def _batches(part: Part, position: dict[str, Any]) -> Generator[tuple[Messages, Progress], None, None]:

@@ -28,6 +28,8 @@ from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Messages
 from stream_anomaly_connectors.sources.merged import Merged
 
+_REHEARSED = 1000  # rows
+
 
 class Reloads(NamedTuple):
     requested: threading.Event
@@ -50,7 +52,7 @@ class Setup(NamedTuple):
         return cls(content, config, sources, sinks, wiring.console_settings(config))
 
     def reads_like(self, other: "Setup") -> bool:
-        return (self.config.sources, self.config.encoding) == (other.config.sources, other.config.encoding)
+        return self.sources.sources == other.sources.sources
 
 
 class Recent:
@@ -62,18 +64,22 @@ class Recent:
     def add(self, messages: Messages) -> None:
         if not (messages.bodies and messages.part):
             return
-        bodies, before = list(messages.bodies[-2 * ENOUGH :]), self.by_source.get(messages.part.number)
-        if before and (before.decoder.layout, before.constants) == (
-            messages.decoder.layout,
-            messages.constants,
-        ):
-            bodies = [*before.bodies, *bodies][-2 * ENOUGH :]
-        self.by_source[messages.part.number] = messages._replace(
-            bodies=bodies,
-            lanes=[0] * len(bodies),
-            origin=lambda _: "a recent message",
-            timestamps=messages.timestamps and (lambda: [0] * len(bodies)),
-        )
+        before = self.by_source.get(number := messages.part.number)
+        if len(messages.bodies) < ENOUGH and before and _can_join(before, messages):
+            bodies = [*before.bodies[-ENOUGH:], *messages.bodies]
+            messages = messages._replace(
+                bodies=bodies,
+                lanes=[0] * len(bodies),
+                origin=lambda _: "a recent message",
+                timestamps=messages.timestamps and (lambda: [0] * len(bodies)),
+            )
+        self.by_source[number] = messages
+
+
+def _can_join(one: Messages, other: Messages) -> bool:
+    """Bodies that are no list are columns, which only their own decoder reads."""
+    are_lists = isinstance(one.bodies, list) and isinstance(other.bodies, list)
+    return are_lists and (one.decoder.layout, one.constants) == (other.decoder.layout, other.constants)
 
 
 def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: Sequence[Messages]) -> Setup:
@@ -93,10 +99,10 @@ def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: 
     token_of(setup.console, wiring.state_folder(config), make=True)
     if not setup.reads_like(running):
         others = [own for own in setup.sources.sources if own not in running.sources.sources]
-        try_on_source(config, setup.sources, cursor, must_answer=others)
+        recent = try_on_source(config, setup.sources, cursor, must_answer=others)
     elif config.request() != before.request():
         if sum(len(own.bodies) >= ENOUGH for own in recent) < len(setup.sources.sources):
-            try_on_source(config, setup.sources, cursor)
+            recent = [*recent, *try_on_source(config, setup.sources, cursor)]
         for messages in recent:
             Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
     for name, messages in product(new, recent):
@@ -109,6 +115,7 @@ def _rehearse(config: Config, messages: Messages, cursor: Cursor) -> None:
     intakes, pipeline = Intakes(config, lambda *_: None, cursor.inferred), Pipeline(config, "sorted")
     intakes.proven = True
     if rows := intakes(messages, Skipped()).rows:
+        rows = rows.slice(0, _REHEARSED)
         step, place = max(own.every or SECOND for own in config.monitors), rows.schema.get_field_index("time")
         for number in range(3):
             pipeline.step(rows.set_column(place, "time", to_arrow(np.full(len(rows), number * step))))
