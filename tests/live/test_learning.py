@@ -297,3 +297,10 @@ def test_each_of_several_sources_is_learnt_and_a_reload_can_add_one(tmp_path):
 def test_a_config_that_would_blind_the_service_is_refused(service, changes, words):
     with pytest.raises(InputError, match=words):
         service.reload(**changes)
+
+
+def test_messages_that_show_a_typo_only_after_the_reload_stop_nothing(service, tmp_path):
+    (second := tmp_path / "second.csv").touch()
+    service.reload(source=[service.content["source"], {"type": "file", "path": str(second), "time": "tmie"}])
+    second.write_text("time,host,value\n" + f"{service.time},c,1\n" * 30)
+    service.until(lambda pipeline: sum(pipeline.engine.skipped.counts.values()) == 30)

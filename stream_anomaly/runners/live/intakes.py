@@ -19,6 +19,7 @@ class Intakes:
         self._earlier = (inferred.sources or {0: inferred}) if inferred else {}
         self.by_source: dict[int, Intake] = {}
         self.proven = False  # the config has made rows of the sources that were read before
+        self.is_lenient = False  # no message of any source is an error
 
     def inferred(self) -> Inferred | None:
         known = self._earlier | {key: one for key, own in self.by_source.items() if (one := own.inferred())}
@@ -52,6 +53,6 @@ class Intakes:
         given = {"time": part.source.time, "time_format": part.source.time_format}
         config = self._config.model_copy(update={name: own for name, own in given.items() if own})
         intake = self.by_source[part.number] = Intake(config, self._set_aside, self._earlier.get(part.number))
-        intake.proven = self.proven and (part.number in self._earlier or not part.number)
+        intake.proven = self.is_lenient or (self.proven and (part.number in self._earlier or not part.number))
         intake.is_shared = part.is_shared
         return intake

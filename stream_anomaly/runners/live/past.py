@@ -52,7 +52,7 @@ class Past:
 
     def learn_sources(self, parts: Sequence[Part], inferred: Inferred | None) -> None:
         intakes = Intakes(self._config, lambda *_: None, inferred)  # the service has set bad messages aside
-        intakes.proven = True
+        intakes.is_lenient = True
         with ExitStack() as stack:
             readers = [
                 stack.enter_context(closing(_Rereader(part, self._cuts[part.number], self.pipeline.grace)))

@@ -113,7 +113,7 @@ def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: 
 def _rehearse(config: Config, messages: Messages, cursor: Cursor) -> None:
     """A detector's kernels may take a minute to compile, for which the running monitors must not wait."""
     intakes, pipeline = Intakes(config, lambda *_: None, cursor.inferred), Pipeline(config, "sorted")
-    intakes.proven = True
+    intakes.is_lenient = True
     if rows := intakes(messages, Skipped()).rows:
         rows = rows.slice(0, _REHEARSED)
         step, place = max(own.every or SECOND for own in config.monitors), rows.schema.get_field_index("time")

@@ -85,9 +85,8 @@ class Loop:
         self._setup, self._checkpointer, self._delivery, self._status = setup, checkpointer, delivery, status
         self._watchdog, self._dead_letters = Watchdogs(delivery), DeadLetters(folder.path)
         self._learning, self._recent = Learning(checkpointer, folder), Recent()
-        self._start_intake(
-            proven=checkpointer.pipeline.latest is not None and not checkpointer.config_changed
-        )
+        self._start_intake()
+        self._intake.proven = checkpointer.pipeline.latest is not None and not checkpointer.config_changed
         self._reader = setup.sources.open(checkpointer.cursor.position)
         self._paused: set[int] = set()
         self._ticked, self.has_ended = 0, False
@@ -131,7 +130,8 @@ class Loop:
         self._checkpointer.reconfigure(setup.content, setup.config)
         if self._checkpointer.pipeline is not before or not reads_alike:
             self._learning.cancel()
-            self._start_intake(proven=True)
+            self._start_intake()
+            self._intake.is_lenient = True  # what the check has missed raises an alert, and stops nothing
 
     def save(self) -> None:
         self._checkpointer.close()
@@ -141,10 +141,10 @@ class Loop:
         with closing(self._reader):
             self._learning.close()
 
-    def _start_intake(self, proven: bool) -> None:
+    def _start_intake(self) -> None:
         checkpointer = self._checkpointer
         self._intake = Intakes(self._setup.config, self._dead_letters.keep, checkpointer.cursor.inferred)
-        self._intake.proven, checkpointer.inferred = proven, self._intake.inferred
+        checkpointer.inferred = self._intake.inferred
 
     def _reopen(self, sources: Merged) -> None:
         """The old reader goes first, as the new one may need its port."""
