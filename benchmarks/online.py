@@ -30,6 +30,29 @@ def river_rate(make, rows):
     return len(rows) / seconds(run)
 
 
+def one_by_one(function, items):
+    for item in items:
+        function(item)
+
+
+def fed(series, calls=1000):
+    """Rows per second, in frames of 100, once each series has been seen. Keys come in no order."""
+    random, rows = np.random.default_rng(0), series + 3 * calls * 100
+    keys = np.concatenate([random.permutation(series) for _ in range(rows // series + 1)])[:rows]
+    frame = pd.DataFrame(
+        {
+            "time": pd.to_datetime(np.arange(rows) // series, unit="m", origin="2026-01-05", utc=True),
+            "key": pd.Index([f"host-{number}" for number in range(series)])[keys],
+            "value": random.normal(100, 5, rows),
+        }
+    )
+    stream = sa.Stream(time="time", key="key", value="value")
+    stream.feed(frame[:series])
+    batches = [frame[start : start + 100] for start in range(series, rows, 100)]
+    thirds = (batches[start : start + calls] for start in range(0, len(batches), calls))
+    return calls * 100 / seconds(lambda: one_by_one(stream.feed, next(thirds)))
+
+
 def main():
     random = np.random.default_rng(0)
     flat = random.normal(100, 5, POINTS)
@@ -41,9 +64,12 @@ def main():
         compare(
             f"robust-z, window 288, {shape}", rate(sa.online.RobustZ, values), "GaussianScorer", gaussian, 8
         )
-    one, numbers = sa.online.RobustZ(), flat[:200_000].tolist()
-    singly = len(numbers) / seconds(lambda: deque(map(one.update, numbers), 0))
-    compare("robust-z, a point at a time", singly, "GaussianScorer", gaussian, 0.5)
+    numbers = flat[:200_000].tolist()
+    for kind in (sa.online.RobustZ, sa.online.Auto):
+        singly = len(numbers) / seconds(partial(one_by_one, kind().update, numbers))
+        compare(f"{kind.name}, a point at a time", singly, "GaussianScorer", gaussian, 1)
+    for series in (20, 100_000):
+        compare(f"Stream, 100 rows a call, {series:,} series", fed(series), "GaussianScorer", gaussian, 0.5)
     for kind in (sa.online.Auto, sa.online.Novelty):
         compare(f"{kind.name}, minutes", rate(kind, daily), "GaussianScorer", gaussian, 2)
     hours = pd.date_range("2000-01-01", periods=200_000, freq="h")

@@ -1,14 +1,17 @@
 """What every online detector is to the engine."""
 
 from abc import abstractmethod
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from math import isfinite
+from typing import Any, ClassVar, final
 
 from numpy.typing import ArrayLike
 
 from stream_anomaly.online.single import SingleSeries, Verdict
 from stream_anomaly.points import Points, State, Verdicts
 from stream_anomaly.settings import Settings, plain_errors
+
+_new = tuple.__new__  # in half the time of `Verdict._make`
 
 
 class AnyDetector(Settings):
@@ -62,13 +65,39 @@ class Detector(AnyDetector):
     def judge(self, state: State, points: Points, out: Verdicts) -> None:
         """Fills `out`, which starts blank, and updates rows `points.series` of the state."""
 
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
+        """The call that judges these points. It can be repeated once their arrays hold other points."""
+        return partial(self.judge, state, points, out)
+
     def update(self, values: ArrayLike, times: ArrayLike | None = None) -> Verdict:
         """Judges and learns the next point, or an array of points, of one series that this object remembers.
 
         Without `times` or an index of times, the points are a minute apart. NaN is a missing value.
         """
-        return self._series.update(values, times)
+        series = self._series
+        point = series.point
+        if (
+            point
+            and times is None
+            and isinstance(values, float)
+            and isfinite(values)
+            and not series.multivariate
+        ):
+            point.values[0] = values  # here, since one more call would add a tenth to the time
+            return _new(Verdict, next(point.verdicts))
+        return series.update(values, times)
 
     @cached_property
     def _series(self) -> SingleSeries:
-        return SingleSeries(self.allocate, self.judge, self.limit, self.multivariate)
+        return SingleSeries(self.allocate, self.call, self.limit, self.multivariate)
+
+
+class CompiledDetector(Detector):
+    """One whose `call` is of a kernel, which `update` can repeat without a return to Python."""
+
+    @abstractmethod
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]: ...
+
+    @final
+    def judge(self, state: State, points: Points, out: Verdicts) -> None:
+        self.call(state, points, out)()

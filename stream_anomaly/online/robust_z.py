@@ -1,18 +1,16 @@
 """The rolling robust z-score."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from pydantic import Field
 
 from stream_anomaly.batch.band import MAD_TO_SIGMA
 from stream_anomaly.jit import kernel
-from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.detector import CompiledDetector
 from stream_anomaly.online.scale import floored, is_flat, is_outage
-from stream_anomaly.online.single import Verdict
 from stream_anomaly.online.sorted_window import mad, median, rank, replace
 from stream_anomaly.points import Floats, Points, State, Verdicts
 
@@ -32,7 +30,7 @@ SERIES = np.dtype(
 )
 
 
-class RobustZ(Detector):
+class RobustZ(CompiledDetector):
     """|x - median| / (1.4826 MAD), exact over the previous `window` points, from the 31st point on."""
 
     name: ClassVar[str] = "robust-z"
@@ -47,30 +45,8 @@ class RobustZ(Detector):
     def allocate(self, series: int, columns: int) -> State:
         return {"series": np.zeros(series, SERIES), "windows": np.zeros((series, 2, self.window))}
 
-    def judge(self, state: State, points: Points, out: Verdicts) -> None:
-        _judge(state["series"], state["windows"], self.threshold, points, out)
-
-    def update(self, values: ArrayLike, times: ArrayLike | None = None) -> Verdict:
-        if isinstance(values, float | int) and times is None:
-            return Verdict._make(self._judge_number(float(values)))
-        return super().update(values, times)
-
-    @cached_property
-    def _judge_number(self) -> Callable[[float], tuple[Any, ...]]:
-        """For one number, handing Numba its batch of named arrays would take far longer than the work."""
-        state = self._series.state(1)
-        return partial(_judge_one, state["series"], state["windows"], self.threshold)
-
-
-@kernel
-def _judge_one(state: NDArray[Any], windows: Floats, threshold: float, value: float) -> tuple[Any, ...]:
-    bounds, cells = np.zeros(2, np.int64), np.full((5, 1, 1), np.nan)
-    bounds[1], cells[0, 0, 0], zero = 1, value, bounds[:1]
-    out = Verdicts(cells[1, 0], cells[2], cells[3], cells[4], cells[4], np.empty(1, np.uint8))
-    if np.isfinite(value):
-        point = Points(zero, bounds, zero, zero, zero, cells[0], cells[4, 0], False, 0)
-        _judge(state, windows, threshold, point, out)
-    return out.score[0], out.score[0] > threshold, out.expected[0, 0], out.lower[0, 0], out.upper[0, 0], None
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
+        return partial(_judge, state["series"], state["windows"], self.threshold, points, out)
 
 
 @kernel

@@ -1,9 +1,9 @@
 """Runs a detector on one series straight from Python, with no engine."""
 
-import math
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from functools import cached_property
+from functools import partial
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.errors import InputError
-from stream_anomaly.online.step import BALLOT, step_of, steps_of
+from stream_anomaly.online.one_point import CLOCK, NO_TIME, OnePoint, one_run
+from stream_anomaly.online.step import steps_of
 from stream_anomaly.points import Floats, Ints, Points, State, Verdicts, any_finite
 from stream_anomaly.zone import as_nanoseconds
 
@@ -33,39 +34,35 @@ class SingleSeries:
     def __init__(
         self,
         allocate: Callable[[int, int], State],
-        judge: Callable[[State, Points, Verdicts], None],
+        call: Callable[[State, Points, Verdicts], partial[None]],
         limit: float,
         multivariate: bool,
     ) -> None:
-        self._allocate, self._judge, self._limit, self._multivariate = allocate, judge, limit, multivariate
+        self._allocate, self._call, self._limit, self.multivariate = allocate, call, limit, multivariate
         self._state: State = {}
         self._columns = 0
         self._names: list[Any] = []
-        self._ballot = np.zeros(1, BALLOT)
-        self._last: int | None = None
+        self._clock = np.zeros(1, CLOCK)
+        self._clock["last"] = NO_TIME
+        self.point: OnePoint | None = None  # once a point has come alone
 
     def update(self, values: Any, times: Any) -> Verdict:
         has_one_time = times is None or (isinstance(times, datetime) and times == times)  # NaT is a datetime
-        if (
-            has_one_time
-            and isinstance(values, float | int)
-            and not self._multivariate
-            and math.isfinite(values)
-        ):
+        if has_one_time and isinstance(values, float | int) and not self.multivariate and isfinite(values):
             return self._update_one(values, 1, times)
         given = self._numbers(values)
-        if (dimensions := given.ndim - self._multivariate) not in (0, 1):
-            wanted = "a row of columns, or a table" if self._multivariate else "a number, or a flat array"
+        if (dimensions := given.ndim - self.multivariate) not in (0, 1):
+            wanted = "a row of columns, or a table" if self.multivariate else "a number, or a flat array"
             raise InputError(f"this detector takes {wanted}, not an array of shape {given.shape}")
-        if has_one_time and not dimensions and math.isfinite(given.sum()):
+        if has_one_time and not dimensions and isfinite(given.sum()):
             return self._update_one(given, given.size, times)
         if times is None and _has_index_of_times(values):
             times = values.index
-        table = given.reshape(-1, given.shape[-1] if self._multivariate else 1)
+        table = given.reshape(-1, given.shape[-1] if self.multivariate else 1)
         out = self._update_table(table, *self._times(times, len(table)))
         point: Any = slice(None) if dimensions else 0
-        cell = (point, slice(None) if self._multivariate else 0)
-        score, shares = out.score[point], out.share[cell] if self._multivariate else None
+        cell = (point, slice(None) if self.multivariate else 0)
+        score, shares = out.score[point], out.share[cell] if self.multivariate else None
         return Verdict(
             score, score > self._limit, out.expected[cell], out.lower[cell], out.upper[cell], shares
         )
@@ -78,48 +75,34 @@ class SingleSeries:
         return self._state
 
     def __getstate__(self) -> dict[str, Any]:
-        """In a copy, the scratch arrays would no longer be views of one another."""
-        return {name: own for name, own in vars(self).items() if name != "_scratch"}
-
-    @cached_property
-    def _scratch(self) -> tuple[Points, Verdicts, Floats]:
-        """Arrays for one point, and all of its figures as one. Making them costs more than judging it."""
-        time, local, step = np.zeros((3, 1), np.int64)
-        figures = np.empty((5, self._columns))
-        score, expected, lower, upper, share = figures[:, None]
-        out = Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8))
-        return _run(time, local, step, np.zeros((1, self._columns))), out, figures
+        """A copy needs a `OnePoint` for its own arrays."""
+        return vars(self) | {"point": None}
 
     def _update_one(self, value: Any, columns: int, moment: datetime | None) -> Verdict:
-        state, last = self.state(columns), self._last
-        point, out, figures = self._scratch
-        if moment is None:
-            time = local = 0 if last is None else last + MINUTE
-            step = MINUTE
-        else:
+        state = self.state(columns)
+        point = self.point = self.point or OnePoint(
+            partial(self._call, state), self._limit, self._clock, columns
+        )
+        if moment is not None:
             time, offset = as_nanoseconds(moment, "UTC"), moment.utcoffset()
-            local = time + int(offset.total_seconds()) * SECOND if offset else time
-            if last is not None and time < last:
+            if time < self._clock["last"].item():
                 raise InputError(_BAD_TIMES)
-            step = step_of(self._ballot, 0 if last is None else time - last)
-        point.time[0], point.local[0], point.step[0], point.values[0] = time, local, step, value
-        self._last = time
-        figures.fill(np.nan)
-        self._judge(state, point, out)
-        if self._multivariate:
-            figures = figures.copy()
-            return Verdict(figures[0, 0], figures[0, 0] > self._limit, *figures[1:])
-        score, expected, lower, upper, _ = figures.ravel().tolist()
-        return Verdict(score, score > self._limit, expected, lower, upper, None)
+            point.times[0] = time
+            point.times[1] = time + int(offset.total_seconds()) * SECOND if offset else time
+        if self.multivariate:
+            point.values[:] = np.ascontiguousarray(value).data
+            return Verdict(*next(point.verdicts)[:2], *point.figures[1:].copy())
+        point.values[0] = float(value)
+        return Verdict._make(next(point.verdicts))
 
     def _update_table(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:
         state, out = self.state(table.shape[1]), Verdicts.blank(*table.shape)
         if (finite := np.isfinite(table)).all():
-            self._judge(state, _run(time, local, step, np.require(table, requirements=["C", "W"])), out)
+            self._call(state, one_run(time, local, step, np.require(table, requirements=["C", "W"])), out)()
         elif (present := any_finite(table)).any():
             table = np.ascontiguousarray(np.where(finite, table, np.nan)[present])
             judged = Verdicts.blank(*table.shape)
-            self._judge(state, _run(time[present], local[present], step[present], table), judged)
+            self._call(state, one_run(time[present], local[present], step[present], table), judged)()
             out.put(present, judged)
         return out
 
@@ -137,24 +120,19 @@ class SingleSeries:
 
     def _times(self, times: ArrayLike | None, count: int) -> tuple[Ints, Ints, Ints]:
         """Each point's time, local time and step."""
+        last = self._clock["last"].item()
         if times is None:
-            first = 0 if self._last is None else self._last + MINUTE
+            first = 0 if last == NO_TIME else last + MINUTE
             time = local = np.arange(first, first + count * MINUTE, MINUTE)
             step = np.full(count, MINUTE)
         else:
             time, local = _stamps(times)
-            gaps = np.diff(time, prepend=time[:1] if self._last is None else self._last)
+            gaps = np.diff(time, prepend=time[:1] if last == NO_TIME else last)
             if len(time) != count or (gaps < 0).any():
                 raise InputError(_BAD_TIMES)
-            step = steps_of(self._ballot, gaps)
-        self._last = int(time[-1]) if count else self._last
+            step = steps_of(self._clock["ballot"], gaps)
+        self._clock["last"] = time[-1] if count else last
         return time, local, step
-
-
-def _run(time: Ints, local: Ints, step: Ints, values: Floats) -> Points:
-    return Points(
-        np.zeros(1, np.int64), np.array([0, len(time)]), time, local, step, values, np.ones(len(time))
-    )
 
 
 def _has_index_of_times(values: Any) -> bool:

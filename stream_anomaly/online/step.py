@@ -45,12 +45,6 @@ def round_step(gap: int) -> int:
 
 
 @kernel
-def step_of(ballots: NDArray[Any], gap: int) -> int:
-    """For Python, from which an array of one ballot passes faster than the record."""
-    return vote(ballots[0], gap)
-
-
-@kernel
 def steps_of(ballots: NDArray[Any], gaps: Ints) -> Ints:
     steps = np.empty_like(gaps)
     for i in range(len(gaps)):

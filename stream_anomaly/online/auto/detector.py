@@ -1,5 +1,6 @@
 """Runs the four stages on each point, and then learns it."""
 
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ from stream_anomaly.online.auto.shift import (
     open_shift,
     review,
 )
-from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.detector import CompiledDetector
 from stream_anomaly.online.records import Record, Records, layout
 from stream_anomaly.online.unseen import LONGEST, UNSEEN
 from stream_anomaly.points import Ints, Points, State, Verdicts
@@ -89,7 +90,7 @@ class Rows(NamedTuple):
         return cls(np.frombuffer(plain, ROW), plain, np.full(count, -1))
 
 
-class Auto(Detector):
+class Auto(CompiledDetector):
     """Finds a series' seasons, noise and habits by itself. It judges from the 61st point on, or the 15th day.
 
     >>> Auto().update([100, 103, 98, 101, 97] * 40 + [160]).anomaly.nonzero()
@@ -121,8 +122,10 @@ class Auto(Detector):
     def allocate(self, series: int, columns: int) -> State:
         return {"recent": np.zeros(series, RECENT), "history": np.zeros(series, HISTORY)}
 
-    def judge(self, state: State, points: Points, out: Verdicts) -> None:
-        judge(state["recent"], state["history"], self.trees(), self.limit, points, out, Rows.blank(1))
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
+        return partial(
+            judge, state["recent"], state["history"], self.trees(), self.limit, points, out, Rows.blank(1)
+        )
 
 
 @kernel

@@ -1,5 +1,6 @@
 """The Mahalanobis distance of each row from the ones before it."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
-from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.detector import CompiledDetector
 from stream_anomaly.online.mahalanobis.blame import blame
 from stream_anomaly.online.mahalanobis.calibration import (
     ORDINARY,
@@ -58,7 +59,7 @@ SERIES = np.dtype(
 )
 
 
-class Mahalanobis(Detector):
+class Mahalanobis(CompiledDetector):
     """Watches columns together, so that it also sees values that are odd only in combination.
 
     Two models forget over `window` points: the covariance about the long-run mean, which shows drifts, and
@@ -91,11 +92,12 @@ class Mahalanobis(Detector):
             "peaks": np.zeros((series, 2, columns), INNOVATION_PEAKS),
         }
 
-    def judge(self, state: State, points: Points, out: Verdicts) -> None:
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
         columns = points.values.shape[1]
         arrays = state["series"], state["stats"], state["models"], state["peaks"]
         window = max(self.window, _POINTS_PER_COLUMN * columns)
-        _judge(*arrays, np.empty((2, columns + 1, columns)), window, self.threshold, self.robust, points, out)
+        scratch = np.empty((2, columns + 1, columns))
+        return partial(_judge, *arrays, scratch, window, self.threshold, self.robust, points, out)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Alerts on what has not been seen before, however spiky the series is."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from stream_anomaly.durations import HOUR, SECOND
 from stream_anomaly.jit import kernel
-from stream_anomaly.online.detector import Detector
+from stream_anomaly.online.detector import CompiledDetector
 from stream_anomaly.online.novelty.forecasts import FLAT, FORECASTS, TRUSTED_CYCLES, follow, forecast
 from stream_anomaly.online.novelty.seasons import SEASONS, note
 from stream_anomaly.online.records import Record, Records, layout
@@ -41,7 +42,7 @@ MEMORY = layout(
 )
 
 
-class Novelty(Detector):
+class Novelty(CompiledDetector):
     """How far a value, a jump, the variation, the average or a departure from the season is from any seen.
 
     A repeat of a recent incident is no news to it. It judges from the 97th point on.
@@ -68,8 +69,8 @@ class Novelty(Detector):
     def allocate(self, series: int, columns: int) -> State:
         return {"memory": np.zeros(series, MEMORY)}
 
-    def judge(self, state: State, points: Points, out: Verdicts) -> None:
-        _judge(state["memory"], self.limit, points, out)
+    def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
+        return partial(_judge, state["memory"], self.limit, points, out)
 
 
 @kernel

@@ -1,0 +1,85 @@
+"""Judges a point at a time. Handing a kernel its arrays takes ten times as long as judging one point, so a
+compiled generator is handed them once, and each point only resumes it.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+from zlib import crc32
+
+import numba
+import numpy as np
+from numba.extending import is_jitted
+from numpy.typing import NDArray
+
+from stream_anomaly.durations import MINUTE
+from stream_anomaly.jit import inline, kernel
+from stream_anomaly.online.step import BALLOT, vote
+from stream_anomaly.points import Floats, Ints, Points, Verdicts
+
+NO_TIME = np.iinfo(np.int64).min
+CLOCK = np.dtype([("last", np.int64), ("ballot", BALLOT)])  # `last` is NO_TIME before the first point
+
+Call = Callable[[Points, Verdicts], "partial[None]"]
+
+
+class OnePoint:
+    """Write the point into `values` and, unless it is a minute after the last, its time and local time into
+    `times`. The next of `verdicts` then has the fields of its first column's, and `figures` has all columns'.
+    """
+
+    def __init__(self, call: Call, limit: float, clock: NDArray[Any], columns: int) -> None:
+        times, values, self.figures = np.array([NO_TIME, 0]), np.zeros(columns), np.empty((5, columns))
+        self.times, self.values = times.data, values.data  # faster to write to than arrays
+        score, expected, lower, upper, share = self.figures[:, None]
+        time, local, step = np.zeros((3, 1), np.int64)
+        judge = call(
+            one_run(time, local, step, values[None]),
+            Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8)),
+        )
+        self._arguments = (judge.args, limit, clock, times, time, local, step, self.figures)
+        self.verdicts: Iterator[tuple[Any, ...]]
+        if is_jitted(judge.func):
+            generator = _compiled(judge.func, numba.typeof(self._arguments))
+            self.verdicts = generator(judge.func, self._arguments)
+        else:
+            self.verdicts = iter(
+                partial(getattr(_judge, "py_func", _judge), judge.func, self._arguments), None
+            )
+
+
+def one_run(time: Ints, local: Ints, step: Ints, values: Floats) -> Points:
+    bounds = np.array([0, len(time)])
+    return Points(np.zeros(1, np.int64), bounds, time, local, step, values, np.ones(len(time)))
+
+
+@cache
+def _compiled(judge: Any, kinds: Any) -> Any:
+    """The generator takes the detector's kernel by its address, so that Numba can cache it."""
+
+    def each_point(judge: Callable[..., None], arguments: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+        while True:
+            yield _judge(judge, arguments)
+
+    judge.compile(own := tuple(kinds[0]))
+    each_point.__qualname__ += f"_{crc32(str(own).encode()):x}"  # a cache file for each detector
+    generator: Any = kernel(each_point)
+    # Counting references to all the arrays would double the time, and `OnePoint` keeps them alive.
+    generator.targetoptions.update(_nrt=False, nogil=False)
+    return generator.compile((numba.types.FunctionType(judge.overloads[own].signature), kinds))
+
+
+@inline
+def _judge(judge: Callable[..., None], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    own, limit, clock, given, time, local, step, figures = arguments
+    last = clock[0]["last"]
+    if given[0] == NO_TIME:
+        time[0] = local[0] = 0 if last == NO_TIME else last + MINUTE
+        step[0] = MINUTE
+    else:
+        time[0], local[0], given[0] = given[0], given[1], NO_TIME
+        step[0] = vote(clock[0]["ballot"], 0 if last == NO_TIME else time[0] - last)
+    clock[0]["last"] = time[0]
+    figures[:] = np.nan
+    judge(*own)
+    return figures[0, 0], figures[0, 0] > limit, figures[1, 0], figures[2, 0], figures[3, 0], None
