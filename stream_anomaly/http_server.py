@@ -50,6 +50,8 @@ class _Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # asyncio sets this only on sockets of its own making. Without it, each answer's body waits 40 ms.
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._heard = time.monotonic()
         if len(self.connections) > MOST_CONNECTIONS:
             quietest = min(self.connections, key=lambda other: getattr(other, "_heard", 0))
