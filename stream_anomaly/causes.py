@@ -17,9 +17,10 @@ from stream_anomaly.points import Flags, Floats, Ints
 
 _DEEPEST = 3  # dimensions in one cause
 _MOST_DIMENSIONS = 12
-_PER_LABEL = 0.97  # of two slices that explain as much, the one with fewer labels wins
-_PURITY = 0.75  # the exponent of the part of a slice that has changed
-_SECOND = 0.1  # of the first cause's score, for a separate one to come before the first's alternatives
+_PER_LABEL = 0.98  # of two slices that explain as much, the one with fewer labels wins
+_PURITY = 0.55  # the exponent of the part of a slice that has changed
+_TWO_VALUES = 0.9  # one slice wins over two values of a dimension that explain as much
+_SECOND = 0.2  # of the first cause's score, for a separate one to come before the first's alternatives
 _SURE = 6  # deviance, beyond what the best of so many slices reaches by chance
 _LEAST_FACTOR = 1.15  # between a cause's change and that of the rest
 _NEAR_ONE = 0.75  # a larger share, such as of successes, is judged by its complement
@@ -32,6 +33,7 @@ class _Cells(NamedTuple):
     expected: Floats
     weight: Floats | None  # the denominator
     dispersion: float  # variance over mean, in the earlier rows
+    variance: Floats  # by each cell's own dispersion
 
 
 def explain(
@@ -156,7 +158,10 @@ def _cells(cell: Ints, moment: Ints, amounts: Floats, weights: Floats | None) ->
     dispersion = squares[in_baseline].sum() / max(fitted[in_baseline].sum(), 1e-300)
     least = 1.0 if (amounts == amounts.round()).all() else 1e-4 * expected.mean()
     # The baseline is an estimate too.
-    return _Cells(sums(now, amounts), expected, weight, max(dispersion, least) * (1 + 1 / calm.sum()))
+    doubt = 1 + 1 / calm.sum()
+    misfit, base = (np.bincount(own[in_baseline], figure[in_baseline], count) for figure in (squares, fitted))
+    variance = expected * np.maximum(misfit / base.clip(1e-300), least)
+    return _Cells(sums(now, amounts), expected, weight, max(dispersion, least) * doubt, variance * doubt)
 
 
 class _Slices:
@@ -171,6 +176,8 @@ class _Slices:
         sizes = [int(group.max()) + 1 for _, group in self._families]
         self._starts = np.cumsum([0, *sizes])
         self.depth = np.repeat([len(family) for family, _ in self._families], sizes)
+        self.rivals = np.bincount(self.depth)[self.depth]  # how many slices have as many labels
+        self.values = [np.arange(*self._starts[own : own + 2]) for own in range(len(codes))]
 
     def sums(self, by_cell: Floats) -> Floats:
         return np.concatenate([np.bincount(group, by_cell) for _, group in self._families], dtype=np.float64)
@@ -182,17 +189,35 @@ class _Slices:
         return group == number - self._starts[place], family
 
 
+class _Unions:
+    """For each dimension, the two values that have changed most, as one slice."""
+
+    def __init__(self, slices: _Slices, change: Floats) -> None:
+        excess = slices.sums(change)
+        largest = [own[np.argsort(-excess[own], kind="stable")[:2]].tolist() for own in slices.values]
+        self.members = [own for own in largest if excess[own[-1]] > _SECOND * excess[own[0]]]
+        cells = [slices.cells_of(own[0])[0] | slices.cells_of(own[-1])[0] for own in self.members]
+        self._cells = np.reshape(cells, (len(cells), len(change)))
+        self.depth, self.rivals = 1, sum(len(own) ** 2 for own in slices.values)
+
+    def sums(self, by_cell: Floats) -> Floats:
+        return np.asarray(self._cells @ by_cell)
+
+
 def _ranked(slices: _Slices, cells: _Cells) -> list[int]:
-    """The best slice, then those that explain what it leaves, then its alternatives."""
+    """The best slice, or the larger of a better two; those that explain what is left; the alternatives."""
     everything = np.ones(len(cells.observed), np.bool_)
     by_sign = {sign: _scores(slices, cells, everything, sign) for sign in (1, -1)}
     sign = max(by_sign, key=lambda sign: by_sign[sign].max())
-    scores = left = by_sign[sign]
-    chosen, unexplained = list[int](), everything
-    while len(chosen) < MOST_CAUSES and left.max() > _SECOND * scores.max():
+    scores, unions = by_sign[sign], _Unions(slices, sign * (cells.observed - cells.expected))
+    together = _TWO_VALUES * _scores(unions, cells, everything, sign)
+    chosen = unions.members[together.argmax()][:1] if together.max(initial=0) > scores.max() else []
+    while len(chosen) < MOST_CAUSES:
+        unexplained = ~np.any([~everything, *(slices.cells_of(own)[0] for own in chosen)], axis=0)
+        left = _scores(slices, cells, unexplained, sign) if chosen else scores
+        if left.max() <= _SECOND * scores.max():
+            break
         chosen.append(int(left.argmax()))
-        unexplained = unexplained & ~slices.cells_of(chosen[-1])[0]
-        left = _scores(slices, cells, unexplained, sign) * (scores > 0)
     return [*chosen, *_alternatives(scores, chosen)][:MOST_CAUSES]
 
 
@@ -201,7 +226,7 @@ def _alternatives(scores: Floats, chosen: list[int]) -> Iterator[int]:
     return (own for own in best if own not in chosen and scores[own] > scores.max() / 2)
 
 
-def _scores(slices: _Slices, cells: _Cells, among: Flags, sign: int) -> Floats:
+def _scores(slices: _Slices | _Unions, cells: _Cells, among: Flags, sign: int) -> Floats:
     """A slice's excess, less for the part of it that is normal; 0 unless it stands out from the rest."""
     observed, expected = cells.observed * among, cells.expected * among
     own, usual, whole, whole_usual = (
@@ -216,7 +241,11 @@ def _scores(slices: _Slices, cells: _Cells, among: Flags, sign: int) -> Floats:
         rest, rest_usual = (whole - own).clip(0), (whole_usual - usual).clip(1e-12 * whole_usual)
         alone = deviance(own, usual)
         contrast = alone + deviance(rest, rest_usual) - deviance(whole, whole_usual)
-        stands_out = np.minimum(alone, contrast) / cells.dispersion > _SURE + 2 * np.log(len(own))
+        # A large slice's contrast is as sure as the rest is steady, however much the slice itself varies.
+        of_rest = ((cells.variance * among).sum() - slices.sums(cells.variance * among)) / rest_usual
+        dispersion = cells.dispersion - usual / whole_usual * (cells.dispersion - of_rest).clip(0)
+        sureness = np.minimum(alone / cells.dispersion, contrast / dispersion)
+        stands_out = (sureness > _SURE + 2 * np.log(_DEEPEST * slices.rivals)) & (rest_usual > 1e-9 * usual)
         stands_out &= (own / usual / (rest / rest_usual)) ** sign > _LEAST_FACTOR
         scores = sign * (own - usual) * purity**_PURITY * _PER_LABEL**slices.depth
     return np.asarray(np.where(stands_out & (scores > 0), scores, 0.0))

@@ -47,6 +47,12 @@ def test_two_causes_are_both_named():
     assert [own["labels"] for own in causes[:2]] == [{"country": "US"}, {"country": "FR", "provider": "card"}]
 
 
+def test_two_values_of_one_dimension_come_before_a_slice_that_holds_most_of_both():
+    frame = payments(("country in ('US', 'FR')", 8))
+    frame.loc[frame.provider == "wallet", ["tried", "failed"]] //= 8
+    assert {own["labels"].get("country") for own in explain(frame)[:2]} == {"US", "FR"}
+
+
 @pytest.mark.parametrize("factor", [1, 3, 0.3])
 def test_no_cause_where_all_are_alike(factor):
     assert not any(explain(payments(("version > 0", factor), seed=seed)) for seed in range(5))
