@@ -307,3 +307,56 @@ def test_a_first_burst_has_its_cause(options, labels):
     monitor = FAILURES | options | {"dimensions": ["country", "platform"], "detector": "auto"}
     frame = pd.concat([frame, frame[-1:].assign(time=at(LATE + 1, "15min"), failed=0)])
     assert pages(alerts_of(monitor, frame)) == [("up", [labels] if labels else [])]
+
+
+def fed(monitor, frame, step):
+    """The alerts, the engine, and the most bytes that its slices have had."""
+    engine, alerts, rows, most = Engine(Config.parse({"monitors": [monitor]})), [], typed(frame), 0
+    for start in range(0, len(rows), step):
+        part = rows.slice(start, step)
+        alerts += engine.feed(part, part["time"][-1].as_py())
+        most = max(most, sum(own.nbytes for name, own in engine.save().items() if "/slices/" in name))
+    return alerts, engine, most
+
+
+def test_thousands_of_keys_have_slices():
+    frame = requests(12_000, 3).assign(tenant=lambda own: (own.index % 3000).astype(str))
+    _, engine, _ = fed({"key": "tenant", "every": "1m", "dimensions": "zone", "detector": Z}, frame, 10**6)
+    assert engine.summaries()[0].series == 3000
+
+
+def test_the_slices_of_all_keys_stay_within_the_memory():
+    frame = requests(30_000, 4).assign(tenant=lambda own: (own.index % 20).astype(str))
+    monitor = {"key": "tenant", "every": "1m", "dimensions": "user", "detector": Z, "memory": "4MB"}
+    _, engine, most = fed(monitor, frame, 5000)
+    assert engine.summaries()[0].series == 20
+    assert most < 4e6
+
+
+@pytest.mark.parametrize("options", [{}, {"agg": "p90", "value": "ms"}])
+def test_open_buckets_stay_within_the_memory_and_a_flood_is_still_named(options):
+    calm = requests(60_000, 60)
+    busy = requests(150_000, 1, seed=1).assign(time=lambda own: own.time + pd.Timedelta("60min"))
+    busy.loc[busy.zone == "b", "ms"] *= 5
+    busy.loc[busy.index % 4 > 0, "user"] = "bot"
+    monitor = {"every": "1m", "dimensions": ["zone", "user"], "detector": Z, "memory": "8MB"} | options
+    alerts, _, most = fed(monitor, pd.concat([calm, busy, calm[:1].assign(time=at(61))]), 10_000)
+    assert pages(alerts) == [("up", [{"zone": "b"} if options else {"user": "bot"}])]
+    assert most < 2.5e6
+
+
+def test_a_sample_of_distinct_users_stands_for_all():
+    frame = pd.concat(
+        [
+            requests(40_000, 40),
+            requests(150_000, 1).assign(zone="b", time=at(40)),
+            requests(1).assign(time=at(42)),
+        ]
+    )
+    options = {"every": "1m", "agg": "distinct", "value": "user", "dimensions": "zone", "detector": Z}
+    stream = sa.Stream(time="time", memory="8MB", **options)
+    alerts = [
+        own for start in range(0, len(frame), 10_000) for own in stream.feed(frame[start : start + 10_000])
+    ]
+    assert alerts[0].causes[0]["labels"] == {"zone": "b"}
+    assert alerts[0].value == pytest.approx(frame.user[frame.time == at(40)].nunique(), rel=0.05)

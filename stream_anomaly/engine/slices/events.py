@@ -8,11 +8,15 @@ import pyarrow as pa
 
 from stream_anomaly.engine.keys import KeyIndex, combined
 from stream_anomaly.points import Flags, Floats, Ints, Saved
-from stream_anomaly.saved import Stored, decode, encode
+from stream_anomaly.saved import Stored, by_name, decode, encode
 
 _FOLD_AFTER = 100_000  # events
 _SPARE_NAMES = 20_000
 _UNLIMITED = 2**62
+_NAME_BYTES = 250
+OTHER, OTHER_CODE = "(other)", 0  # the label of a dimension's pool, and the code of events that are put in it
+# The part of the events that is kept, in the buckets up to a time.
+_SAMPLED = np.dtype([("part", np.float64), ("until", np.int64)])
 
 
 class Events(NamedTuple):
@@ -29,20 +33,25 @@ class Events(NamedTuple):
 
 
 class Waiting:
-    def __init__(self, dimensions: int, folds: bool) -> None:
-        self.names = KeyIndex()  # of all dimensions' values
-        self._folds = folds
+    def __init__(self, dimensions: int, folds: bool, has_hashes: bool, memory: int) -> None:
+        self.names = KeyIndex([(OTHER,)])  # of all dimensions' values
+        self._folds, self._has_hashes, self._memory = folds, has_hashes, memory
+        self._event_bytes = 32 + 8 * dimensions
+        self._sampled = np.array([(1.0, 0)], _SAMPLED)
         none = np.zeros(0, np.int64)
         self._parts = [Events(none, none, np.zeros(0), np.zeros(0), np.zeros((0, dimensions), np.int64))]
-        self._is_sorted = True
+        self._added = 0  # events after the first part
         self._unfolded = self._names_in_use = self._closed_until = 0
 
     def codes(self, columns: Sequence[pa.Array]) -> Ints:
         return np.column_stack([self.names.numbers([own], len(own), _UNLIMITED) for own in columns])
 
     def add(self, events: Events) -> None:
-        self._parts.append(events)
-        self._is_sorted = False
+        part, until = self._sampled.item()
+        self._parts.append(
+            self._sample(events, np.where(events.time <= until, part, 1.0)) if part < 1 else events
+        )
+        self._added += len(self._parts[-1].time)
         self._unfolded += len(events.time)
 
     def of(self, series: int, times: Ints) -> tuple[Events, Ints]:
@@ -62,37 +71,68 @@ class Waiting:
         if time != self._closed_until:
             events = self._sorted()
             self._parts, self._closed_until = [events.take(events.time >= time)], time
+            if time > self._sampled["until"]:
+                self._sampled["part"] = 1
             self._unfolded = min(self._unfolded, len(self._parts[0].time))
         elif self._folds and self._unfolded > _FOLD_AFTER + len(self._parts[0].time):
             self._parts, self._unfolded = [_folded(self._sorted())], 0
 
     @property
-    def has_spare_names(self) -> bool:
-        return len(self.names) > 2 * self._names_in_use + _SPARE_NAMES
+    def is_untidy(self) -> bool:
+        return len(self.names) > 2 * self._names_in_use + _SPARE_NAMES or self._bytes > self._memory
 
-    def keep_names(self, watched: Ints) -> None:
-        """Frees those that neither a waiting event nor a watched slice has."""
+    def tidy(self, watched: Ints) -> None:
+        """Frees unused names. Past its memory, it pools the small values and then keeps a sample."""
+        if self._bytes > self._memory and self._folds:
+            self._parts, self._unfolded = [_folded(self._sorted())], 0
+        self._keep_names(watched)
+        if self._bytes <= self._memory * 0.75:
+            return
+        events = self._sorted()
+        sizes = np.bincount(events.codes.ravel(), np.abs(events.weight).repeat(events.codes.shape[1]))
+        kept = np.append(watched, np.argsort(-sizes, kind="stable")[: self._memory // 8 // _NAME_BYTES])
+        events = events._replace(codes=np.where(np.isin(events.codes, kept), events.codes, OTHER_CODE))
+        while not self._folds and len(events.time) * self._event_bytes > self._memory / 2:
+            self._sampled[0] = self._sampled["part"][0] / 2, events.time.max()
+            events = self._sample(events, self._sampled["part"].repeat(len(events.time)))
+        self._parts, self._unfolded = [_folded(events) if self._folds else events], 0
+        self._keep_names(watched)
+
+    def save(self) -> Saved:
+        events = self._sorted()
+        events = _folded(events) if self._folds else events
+        return {"names": encode(self.names.keys), "sampled": self._sampled.copy(), **events._asdict()}
+
+    def restore(self, state: Stored) -> None:
+        self.names = KeyIndex(decode(state["names"], list[tuple[str] | None]))
+        self._sampled = by_name(state["sampled"], _SAMPLED)
+        self._parts = [Events._make(state[name] for name in Events._fields)]
+
+    @property
+    def _bytes(self) -> int:
+        return (len(self._parts[0].time) + self._added) * self._event_bytes + len(self.names) * _NAME_BYTES
+
+    def _keep_names(self, watched: Ints) -> None:
         unused = np.ones(len(self.names.keys), np.bool_)
-        unused[watched] = unused[self._sorted().codes] = False
+        unused[watched] = unused[self._sorted().codes] = unused[OTHER_CODE] = False
         for code in np.flatnonzero(unused).tolist():
             self.names.release(code)
         self._names_in_use = len(self.names)
 
-    def save(self) -> Saved:
-        events = self._sorted()
-        return {"names": encode(self.names.keys), **(_folded(events) if self._folds else events)._asdict()}
-
-    def restore(self, state: Stored) -> None:
-        self.names = KeyIndex(decode(state["names"], list[tuple[str] | None]))
-        self._parts = [Events._make(state[name] for name in Events._fields)]
+    def _sample(self, events: Events, part: Floats) -> Events:
+        """Each event that is kept stands for others by its weight. Equal hashes are kept or dropped alike."""
+        draws = events.amount
+        if not self._has_hashes:
+            draws = np.random.default_rng(len(part)).random(len(part)) / events.weight
+        return events._replace(weight=1 / part).take(draws < part)
 
     def _sorted(self) -> Events:
         """By series and bucket, and then in order of arrival."""
-        if not self._is_sorted:
+        if len(self._parts) > 1:
             events = Events._make(map(np.concatenate, zip(*self._parts, strict=True)))
             if (np.diff(events.series) < 0).any() or (np.diff(events.time) < 0).any():
                 events = events.take(np.lexsort((events.time, events.series)))
-            self._parts, self._is_sorted = [events], True
+            self._parts, self._added = [events], 0
         return self._parts[0]
 
 

@@ -35,7 +35,7 @@ def measure(
         cells = bounds_of(cell[1:] != cell[:-1])
         if aggregate == "distinct":
             firsts = bounds_of((cell[1:] != cell[:-1]) | (values[1:] != values[:-1]))[:-1]
-            amounts.flat[:] = np.bincount(cell[firsts], minlength=amounts.size)
+            amounts.flat[:] = np.bincount(cell[firsts], events.weight[event[order[firsts]]], amounts.size)
         else:
             weights[weights < _FEWEST] = 0
             amounts.flat[cell[cells[:-1]]] = Aggregate(aggregate).reduce(values[:, None], cells).ravel()

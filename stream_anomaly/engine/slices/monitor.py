@@ -19,11 +19,11 @@ from stream_anomaly.engine.judged import Judged
 from stream_anomaly.engine.observer import Observer, SliceValues
 from stream_anomaly.engine.readings import Readings
 from stream_anomaly.engine.slices.alerts import SliceAlerts
-from stream_anomaly.engine.slices.events import Events, Waiting
+from stream_anomaly.engine.slices.events import OTHER, OTHER_CODE, Events, Waiting
 from stream_anomaly.engine.slices.measures import FOLDING, TOTALS
 from stream_anomaly.engine.slices.records import Batch
-from stream_anomaly.engine.slices.series import SlicedSeries, most_slices
-from stream_anomaly.engine.slices.table import ANY, POOLED, SLICE_BYTES
+from stream_anomaly.engine.slices.series import SlicedSeries
+from stream_anomaly.engine.slices.table import ANY, POOLED, SLICE_BYTES, Allowance
 from stream_anomaly.engine.slices.tracked import Episode, Member
 from stream_anomaly.engine.suppression import Suppression
 from stream_anomaly.parsing.arrays import to_arrow
@@ -31,12 +31,9 @@ from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Lazy, Stored, decode, encode, into, within
 from stream_anomaly.zone import from_text, to_local
 
-OTHER = "(other)"  # the label of a dimension's pool
-
-_SPECIAL, _AT_AN_EDGE = (
-    1.25,
-    2.0,
-)  # factors on the tolerance: on a holiday or event, and as one begins or ends
+# Factors on the tolerance: on a holiday or event, and as one begins or ends.
+_SPECIAL, _AT_AN_EDGE = 1.25, 2.0
+_LEAST_BYTES = 1 << 20  # for open buckets
 _SETTLING = 3 * HOUR
 
 
@@ -52,10 +49,15 @@ class Slices:
         self._monitor, self._zone, self._buckets, self._expiry = own, config.timezone, buckets, expiry
         self._alerts, self._readings, self._suppression, self._observers = outlets
         self._days = SpecialDays(config.calendar, config.timezone) if config.calendar else None
-        self._waiting = Waiting(len(own.dimensions), own.aggregate in FOLDING)
+        # Of `memory`, open buckets get an eighth, and as much to be sorted in. Slices share a quarter.
+        dimensions, aggregate = len(own.dimensions), own.aggregate
+        self._waiting = Waiting(
+            dimensions, aggregate in FOLDING, aggregate == "distinct", max(own.memory // 8, _LEAST_BYTES)
+        )
+        self._allowance = Allowance(own.memory // 4, dimensions)
         self._series: dict[int, SlicedSeries] = {}
         self._scratch = np.zeros((len(own.dimensions), 0), np.int16)
-        self.series_bytes = most_slices(own) * SLICE_BYTES
+        self.series_bytes = 2 * self._allowance.fewest * SLICE_BYTES  # which leaves that half free
 
     def add(self, events: Arrivals, rows: pa.RecordBatch) -> None:
         """Rows that waited over a change of config may lack a dimension, and count only in the total."""
@@ -103,11 +105,11 @@ class Slices:
 
     def drop_closed(self) -> None:
         self._waiting.drop_before(self._buckets.closed_until)
-        if self._waiting.has_spare_names:
+        if self._waiting.is_untidy:
             watched = np.concatenate(
                 [np.zeros(0, np.int64), *(own.table.codes.ravel() for own in self._series.values())]
             )
-            self._waiting.keep_names(watched[watched >= 0])
+            self._waiting.tidy(watched[watched >= 0])
 
     def close(self, number: int, time: int) -> None:
         """Ends the incidents of a series that is no longer watched."""
@@ -120,7 +122,8 @@ class Slices:
 
     def forget(self, numbers: Ints) -> None:
         for number in numbers.tolist():
-            self._series.pop(number, None)
+            if series := self._series.pop(number, None):
+                self._allowance.record(len(series.table.codes), 0)
 
     def drop(self, number: int, incident: str) -> None:
         """Forgets an incident that has been resolved, so that it can fire anew."""
@@ -158,7 +161,7 @@ class Slices:
 
     def _own(self, number: int) -> SlicedSeries:
         if number not in self._series:
-            self._series[number] = SlicedSeries(self._monitor, self._expiry)
+            self._series[number] = SlicedSeries(self._monitor, self._expiry, self._allowance)
         return self._series[number]
 
     def _look(
@@ -216,7 +219,7 @@ class Slices:
     def _codes(self, labels: dict[str, str]) -> Ints:
         def code(text: str) -> int:
             found = self._waiting.names.find((text,))
-            return POOLED - (text != OTHER) if found is None else found
+            return POOLED - 1 if found is None else POOLED if found == OTHER_CODE else found
 
         return np.array([code(labels[name]) if name in labels else ANY for name in self._monitor.dimensions])
 

@@ -13,7 +13,7 @@ from stream_anomaly.engine.slices.learning import learn
 from stream_anomaly.engine.slices.measures import FOLDING, TOTALS, measure
 from stream_anomaly.engine.slices.records import Batch, Rules
 from stream_anomaly.engine.slices.scoring import run
-from stream_anomaly.engine.slices.table import MOST_SLICES, SLICE_BYTES, SliceTable
+from stream_anomaly.engine.slices.table import Allowance, SliceTable
 from stream_anomaly.engine.slices.tracked import Tracked
 from stream_anomaly.points import Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name, decode, encode
@@ -29,12 +29,8 @@ _HEAD = np.dtype(
 )
 
 
-def most_slices(monitor: MonitorConfig) -> int:
-    return min(max(monitor.memory // 4 // SLICE_BYTES, 16 * len(monitor.dimensions)), MOST_SLICES)
-
-
 class SlicedSeries:
-    def __init__(self, monitor: MonitorConfig, expiry: int) -> None:
+    def __init__(self, monitor: MonitorConfig, expiry: int, allowance: Allowance) -> None:
         self._aggregate = aggregate = monitor.aggregate or ""
         self._dimensions, self._expiry = len(monitor.dimensions), expiry
         is_linear, counts = (
@@ -44,7 +40,7 @@ class SlicedSeries:
         threshold = _THRESHOLD_OF_TOTALS if aggregate in TOTALS else _THRESHOLD
         threshold /= getattr(monitor.detector, "sensitivity", 1) ** 0.5
         self.rules = Rules(monitor.every or 0, aggregate in TOTALS, is_linear, counts, threshold)
-        self.table = SliceTable(self._dimensions, most_slices(monitor))
+        self.table = SliceTable(self._dimensions, allowance)
         lasting = getattr(monitor.alert, "new_normal_after", None) or _NEW_NORMAL_AFTER
         self.episodes = Episodes(self.table, self.rules, monitor.alert, lasting)
         self._head = np.zeros(1, _HEAD)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import combined
-from stream_anomaly.engine.slices.events import Events
+from stream_anomaly.engine.slices.events import OTHER_CODE, Events
 from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, State
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
@@ -23,11 +23,28 @@ _REPLACEMENTS = 2  # in one bucket and dimension
 _BURST = 10  # events in a bucket, with which a value replaces any that is smaller in the long run
 
 
+class Allowance:
+    """How many slices a monitor's series may have. Each is sure of a few, and all share the rest."""
+
+    def __init__(self, memory: int, dimensions: int) -> None:
+        self.fewest = 16 * dimensions
+        self.most = min(max(memory // SLICE_BYTES, self.fewest), MOST_SLICES)
+        self._shared = memory // SLICE_BYTES
+
+    def spare(self, count: int) -> int:
+        """For a series that has so many."""
+        return max(self.fewest - count, 0) + max(self._shared, 0)
+
+    def record(self, before: int, after: int) -> None:
+        self._shared -= max(after, self.fewest) - max(before, self.fewest)
+
+
 class SliceTable:
     """Row 0 is the total, and the next rows are the dimensions' pools."""
 
-    def __init__(self, dimensions: int, most: int) -> None:
-        self._dimensions, self._most = dimensions, most
+    def __init__(self, dimensions: int, allowance: Allowance) -> None:
+        self._dimensions, self._most, self._allowance = dimensions, allowance.most, allowance
+        self._rows: dict[tuple[int, ...], int] = {}
         self.codes = np.zeros((0, dimensions), np.int64)
         self.slices, self.segments = np.zeros(0, SLICE), np.zeros((0, 3), SEGMENT)
         self.profiles = np.zeros((0, SLOTS), HOUR_SLOT)
@@ -48,14 +65,16 @@ class SliceTable:
 
     def admit(self, events: Events, pooled: Flags) -> bool:
         """Takes the largest of a bucket's pooled values, into free places or those of smaller values."""
-        kept, added = np.ones(len(self.codes), np.bool_), []
+        kept, added = np.ones(len(self.codes), np.bool_), [self.codes[:0]]
         most = min(MOST_VALUES, self._most // (2 * self._dimensions))
+        spare = self._allowance.spare(len(self.codes)) // self._dimensions
+        pooled = pooled & (events.codes != OTHER_CODE)
         for dimension in np.flatnonzero(pooled.any(axis=0)).tolist():
             codes = events.codes[pooled[:, dimension], dimension]
             group, firsts = combined([codes])
             weights = np.bincount(group, np.abs(events.weight[pooled[:, dimension]]))
             watched = np.flatnonzero(self.singles & (self.codes[:, dimension] >= 0))
-            free = max(most - len(watched), 0)
+            free = min(max(most - len(watched), 0), spare)
             largest = np.argsort(-weights, kind="stable")[: free + _REPLACEMENTS].tolist()
             smallest = watched[np.argsort(self.slices["size"][watched], kind="stable")].tolist()
             chosen, whole = largest[:free], np.abs(events.weight).sum() or 1
@@ -80,7 +99,8 @@ class SliceTable:
         watched = own["parents"][~self.singles]
         sizes[*np.searchsorted(ready, watched).T] = 0
         first, second = np.nonzero(sizes >= _SMALLEST_PAIR)
-        largest = np.argsort(-sizes[first, second], kind="stable")[: max(self._most // 2 - len(watched), 0)]
+        free = min(max(self._most // 2 - len(watched), 0), self._allowance.spare(len(self.codes)) // 2)
+        largest = np.argsort(-sizes[first, second], kind="stable")[:free]
         self._change(np.maximum(self.codes[ready[first[largest]]], self.codes[ready[second[largest]]]))
 
     def overlap(self, row: int, amounts: Floats) -> tuple[Floats, Floats]:
@@ -123,6 +143,7 @@ class SliceTable:
         return True
 
     def _index(self) -> None:
+        self._allowance.record(len(self._rows), len(self.codes))
         self._rows = {codes: row for row, codes in enumerate(map(tuple, self.codes.tolist()))}
         named = self.codes != ANY
         self.singles = named.sum(axis=1) < 2
