@@ -2,7 +2,7 @@
 
     python -m benchmarks.prometheus [--scale 1] [--detector auto]
 
-Both read the same history. The figures are for each CPU second of the client, without its start-up.
+Both read the same history, uncompressed. Figures are for each CPU second of the client, less its start-up.
 """
 
 import argparse
@@ -34,7 +34,7 @@ def plain_loop(url: str, end: int, steps: int) -> float:
     from river import anomaly
 
     scorers: dict[str, Any] = {}
-    with httpx.Client(timeout=120, trust_env=False) as client:
+    with httpx.Client(headers={"accept-encoding": "identity"}, timeout=120, trust_env=False) as client:
         start, count = time.process_time(), 0
         for first in range(end - 60 * (steps - 1), end + 1, 60_000):
             asked = {"query": "load", "start": first, "end": min(first + 59_940, end), "step": 60}

@@ -131,7 +131,7 @@ class Engine:
         ]
 
     def firing_after_history(self, end: int, names: Collection[str] | None = None) -> list[Alert]:
-        """Of these monitors. A query's series come and go, so one that ended back then is no incident."""
+        """Of these monitors. It first forgets those of queries' series that had ended, as pods do."""
         monitors = [own for name, own in self._monitors.items() if names is None or name in names]
         for monitor in monitors:
             if self.config.is_on_queries(monitor.config):

@@ -33,7 +33,7 @@ class Exporter(BaseHTTPRequestHandler):
 def past(labels):
     """Long ago, one pod had a spike, and another had one as it ended."""
     now = int(time.time())
-    for pod, end, spike in (("a", 0, 1500), ("b", 0, -1), ("ended", 1200, 1201)):
+    for pod, end, spike in (("a", 0, 1500), ("b", 0, -1), ("ended", 1500, 1501)):
         for ago in range(PAST, end, -1):
             yield f'load{{pod="{pod}",{labels}}}', now - ago, 900 if ago == spike else usual(now - ago)
 
@@ -115,3 +115,35 @@ def test_a_reload_brings_a_query_and_a_monitor_that_learns_from_the_servers_hist
         source["queries"]["load"], content["monitors"] = "load", [up, load | {"key": "pod"}]
         assert run.reload(content) == "reloaded"
         run.said("monitor load has learnt its past from .* rows: 3 series, 0 still learning")
+
+
+def test_a_query_that_is_added_beside_a_file_learns_its_past_and_pages_for_none_of_it(
+    target, server, tmp_path
+):
+    (tmp_path / "rows.csv").write_text(f"when,amount\n{int(time.time())},1\n")
+    source = {
+        "type": "prometheus",
+        "url": server.url,
+        "queries": {"first": "load"},
+        "step": "1s",
+        "delay": "2s",
+    }
+    rules = {"detector": QUICK, "alert": {"min_deviation": 50}}
+    monitors = [{"name": "first", **rules}, {"name": "file", "value": "amount", **rules}]
+    with Receiver() as receiver:
+        content = {
+            "source": [source, {"type": "file", "path": "rows.csv"}],
+            "time": "when",
+            "monitors": monitors,
+            "sinks": [{"type": "webhook", "url": receiver.url}],
+        }
+        with Running(tmp_path, content) as run:
+            run.said("caught up .* first has 3 series")
+            source["queries"]["added"] = "2 * load"
+            monitors.append({"name": "added", **rules})
+            assert run.reload(content | {"metrics": 0}) == "reloaded"
+            run.said("monitor added has learnt its past")
+            target.pods["b"] = 800
+            until(lambda: len(receiver.accepted) >= 2)
+    told = sorted((own["monitor"], own["labels"].get("pod"), own["kind"]) for own in receiver.accepted)
+    assert told == [("added", "b", "anomaly"), ("first", "b", "anomaly")]

@@ -2,21 +2,27 @@
 
 import json
 import re
+import struct
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 import numpy as np
+import pandas as pd
 import pytest
+import snappy
 import yaml
 
+import stream_anomaly as sa
 from stream_anomaly.config import Config
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.recovery import as_saved
 from stream_anomaly_connectors.sources.prometheus import Prometheus as Source
+from tests.helpers import noise, series
 from tests.services import Prometheus, Receiver, certificate, free_address, needs_prometheus
 from tests.test_docs import ROOT, blocks
 
@@ -200,6 +206,44 @@ def test_tls_and_a_password_whose_failures_show_no_secret(tmp_path, caplog):
     assert "hidden" not in made.describe() + repr(made) + as_saved(content) + caplog.text
 
 
+def remote_write(server, name, times):
+    """Each sample's value is its time."""
+
+    def field(number, content):
+        assert len(content) < 128
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    def sample(time):
+        varint = bytes(time * 1000 >> shift & 127 | 128 * (shift < 35) for shift in range(0, 42, 7))
+        return field(2, b"\x09" + struct.pack("<d", time) + b"\x10" + varint)
+
+    label = field(1, field(1, b"__name__") + field(2, name.encode()))
+    body = b"".join(field(1, label + sample(own)) for own in times)
+    httpx.post(
+        f"{server.url}/api/v1/write", content=snappy.compress(body), trust_env=False
+    ).raise_for_status()
+
+
+def test_samples_that_remote_write_brings_late_are_waited_for(tmp_path):
+    now, settings = int(time.time()), {"queries": {"n": "n"}, "step": "1s", "delay": "0s", "history": "10m"}
+    with Prometheus(tmp_path, "--web.enable-remote-write-receiver") as server:
+        server.end = now
+        for name in ("n", "up"):
+            remote_write(server, name, range(now - 200, now - 100))
+        first, _, progress = read(server, **settings)
+        assert "has stored no scrape since" in progress.trouble and progress.lag[0] > 100
+        for name in ("n", "up"):
+            remote_write(server, name, range(now - 100, now + 1))
+        rest, losses, _ = read(server, position=progress.position, **settings)
+    assert [row["n"] for row in first + rest] == list(range(now - 200, now + 1)) and not losses
+
+
+def test_data_that_the_server_has_lost_is_no_outage(server):
+    position = {"type": "prometheus", "last_step": server.end - 60 * 500, "was_scraped": True}
+    rows, losses, _ = read(server, {"n": "up"}, position)
+    assert "scrapes are missing" in losses[0] and rows[0]["time"] == 400
+
+
 class Imitation(BaseHTTPRequestHandler):
     """What other servers with this API do. `answer` takes the times, and gives a status and a body."""
 
@@ -281,3 +325,24 @@ def test_a_numbered_group_is_no_environment_variable():
     queries = {"n": 'label_replace(up, "host", "${1}", "instance", "(.*):.*")'}
     content = {"source": {"type": "prometheus", "url": "http://127.0.0.1:1", "queries": queries}}
     assert wiring.make_source(Config.parse(content)).queries == queries
+
+
+def test_any_label_can_silence_and_a_series_mutes_those_that_have_its_labels():
+    def spiking(name, **labels):
+        frame = series(noise(300)).rename(columns={"value": name}).assign(_labels=json.dumps(labels))
+        frame.loc[250, name] = 1e6
+        return frame
+
+    pods = [spiking("pod", job=job, pod="1") for job in ("muted", "silenced", "loud")]
+    frame = pd.concat([spiking("job", job="muted"), *pods])
+    rules = {"key": "_labels", "detector": QUICK | {"threshold": 20}}
+    config = {
+        "monitors": [
+            {"name": "job", "value": "job", **rules},
+            {"name": "pod", "value": "pod", "alert": {"muted_by": "job"}, **rules},
+        ],
+        "silences": [{"start": "2000-01-01", "end": "2100-01-01", "labels": {"job": "silenced"}}],
+    }
+    with pytest.warns(UserWarning, match="empty value|too short"):
+        fired = sa.detect(frame, config=config).alerts.query("status == 'firing'")
+    assert list(fired["labels"]) == [{"job": "muted"}, {"job": "loud", "pod": "1"}]

@@ -19,6 +19,7 @@ from stream_anomaly_connectors.sinks.sink import Deferred, Sink, Undelivered, is
 try:
     import apprise
     from apprise import NotifyFormat, NotifyType
+    from apprise.utils.parse import parse_urls
 except ImportError:
     raise InputError("this sink needs Apprise: pip install 'stream-anomaly[apprise]'") from None
 
@@ -41,7 +42,7 @@ class Apprise(Sink):
 
     def send(self, alerts: Sequence[Alert]) -> None:
         for alert in alerts:
-            state = alert.severity if alert.status == "firing" else alert.status
+            state: str = alert.severity if alert.status == "firing" else alert.status
             state = "acknowledged" if alert.acknowledged and alert.status == "firing" else state
             subject = " ".join(alert.message.partition("\n")[0].split()) if self._is_mail else alert.monitor
             title = shortened(f"{state.title()}: {self._inert(subject)}", 150)
@@ -59,7 +60,7 @@ class Apprise(Sink):
         """A long message gives way to the annotations and links after it."""
         row = [f"{name}: {cell}" for name, cell in (alert.row or {}).items()]
         lines = [*alert.message.splitlines(), *row, f"at {alert.ended or alert.time}"]
-        line_break = "\n\n" if self._service.service_name.startswith("Power Automate") else "\n"
+        line_break = "\n\n" if str(self._service.service_name).startswith("Power Automate") else "\n"
         notes = "".join(line_break + self._note(*own) for own in notes_of(alert))
         text = line_break.join(map(self._escaped, lines))
         return shortened(text, max(room - len(notes), room // 2, 50)) + notes
@@ -100,7 +101,7 @@ class Apprise(Sink):
             http_redirects=False,
             service_timeout=0,  # or a send that it gave up on could go out later, out of turn
         )
-        if len(apprise.utils.parse.parse_urls(url)) > 1:
+        if len(parse_urls(url)) > 1:
             raise ValueError(
                 "url: give each service a sink of its own, so that one's failure repeats no other"
             )

@@ -96,6 +96,7 @@ class Template:
         own = {getattr(pair.key, "value", "") for pair in self._tree.find_all(nodes.Pair)}
         anywhere = {*Alert.__struct_fields__, "share", *sandbox.OF_LOOPS, *own}.union(*known.values())
         for node in self._tree.find_all((nodes.Getattr, nodes.Getitem)):
+            assert isinstance(node, nodes.Getattr | nodes.Getitem)
             if (name := _name_of(node)) and name not in sandbox.METHODS:
                 if (within := _name_of(node.node)) == "labels" and LABELS in known[within]:
                     continue  # only the data knows them

@@ -26,6 +26,7 @@ from stream_anomaly.alerting.actions import ActionsState
 from stream_anomaly.durations import MINUTE
 from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.errors import InputError
+from stream_anomaly.eventtime.backfill import OLD
 from stream_anomaly.parsing.arrays import to_arrow, to_numpy, unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.live.background import in_background
@@ -100,6 +101,7 @@ class Learner:
             past.rows,
         )
         if (latest := past.pipeline.latest) is not None:
+            past.pipeline.engine.firing_after_history(latest - OLD)
             # Whether the silence since was an outage, the service knew at the time; we no longer can.
             if latest < self._latest or latest + MINUTE < self._watermark:
                 past.pipeline.skip(max(self._latest, self._watermark))

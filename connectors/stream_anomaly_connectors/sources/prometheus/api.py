@@ -69,6 +69,8 @@ class Api:
         # Thanos and VictoriaMetrics would otherwise answer with what some of their stores have.
         whole = {"partial_response": "false", "deny_partial_response": "1", "timeout": f"{timeout:g}"}
         self._url = given.copy_with(path=f"{root}/api/v1/query_range").copy_merge_params(whole)
+        if given.scheme == "http":  # so it is near, and compressing would cost both ends more than it saves
+            client.headers["accept-encoding"] = "identity"
         self._ahead = 0.0  # seconds, of our clock
 
     def now(self) -> float:
@@ -77,8 +79,8 @@ class Api:
 
     def query(self, promql: str, times: range) -> Answer:
         """The times are Unix seconds."""
-        asked = {"query": promql, "start": times[0], "end": times[-1], "step": times.step}
-        status, body = self._get(self._url.copy_merge_params(asked))
+        span = {"start": times[0], "end": times[-1], "step": times.step}
+        status, body = self._get(self._url.copy_set_param("query", promql).copy_merge_params(span))
         try:
             reply = msgspec.json.decode(body, type=_Reply)
         except (msgspec.DecodeError, UnicodeDecodeError):

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import LABELS
+from stream_anomaly.durations import SECOND
 from stream_anomaly.zone import as_text
 from stream_anomaly_connectors.decoders.columns import COLUMNS, Rows
 from stream_anomaly_connectors.sources.live import Messages, Progress
@@ -75,7 +76,7 @@ class PrometheusReader:
 
     def _messages(self, rows: pa.RecordBatch) -> Messages:
         def origin(index: int) -> str:
-            return f"the series {rows[LABELS][index]} at {as_text(rows[0][index].value)}"
+            return f"the series {rows[LABELS][index]} at {as_text(rows[0][index].value * SECOND)}"
 
         return Messages(
             Rows(rows), cast(Sequence[int], np.zeros(len(rows), np.int64)), origin, decoder=COLUMNS
@@ -93,7 +94,7 @@ class PrometheusReader:
                         return
                     pages = []
                 else:
-                    for news in pages or [None]:
+                    for news in list[_News](pages) or [None]:
                         self._hand_over(news)
                 if pages:
                     pause = _FIRST_PAUSE

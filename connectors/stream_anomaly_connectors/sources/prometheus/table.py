@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_anomaly.alert import LABELS, labels_as_key
-from stream_anomaly.durations import SECOND
 from stream_anomaly.errors import suggest
 from stream_anomaly_connectors.sources.files.reader import from_numpy, split_text
 from stream_anomaly_connectors.sources.prometheus.api import Answer
@@ -27,7 +26,7 @@ def joined(
     ]
     filled, rows = _ranked(cells, len(times) * len(numbers))
     steps, series = np.divmod(filled, max(len(numbers), 1))
-    columns = {time: from_numpy((times.start + steps * times.step) * SECOND).view(pa.timestamp("ns", "UTC"))}
+    columns = {time: from_numpy(times.start + steps * times.step).view(pa.timestamp("s", "UTC"))}
     for (name, answer), own in zip(answers.items(), rows, strict=True):
         values, is_given = np.zeros(len(filled)), np.zeros(len(filled), np.bool_)
         values[own], is_given[own] = answer.values, True
