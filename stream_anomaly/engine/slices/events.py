@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import KeyIndex, combined
+from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name, decode, encode
 
@@ -18,13 +20,15 @@ OTHER, OTHER_CODE = "(other)", 0  # the label of a dimension's pool, and the cod
 # The part of the events that is kept, in the buckets up to a time.
 _SAMPLED = np.dtype([("part", np.float64), ("until", np.int64)])
 
+Codes = NDArray[np.int32]
+
 
 class Events(NamedTuple):
     series: Ints
     time: Ints  # the start of the bucket
     amount: Floats
     weight: Floats
-    codes: Ints  # events x dimensions
+    codes: Codes  # events x dimensions
 
     def take(self, which: Flags | Ints | slice) -> "Events":
         return Events(
@@ -36,15 +40,18 @@ class Waiting:
     def __init__(self, dimensions: int, folds: bool, has_hashes: bool, memory: int) -> None:
         self.names = KeyIndex([(OTHER,)])  # of all dimensions' values
         self._folds, self._has_hashes, self._memory = folds, has_hashes, memory
-        self._event_bytes = 32 + 8 * dimensions
+        self._event_bytes = 32 + 4 * dimensions
         self._sampled = np.array([(1.0, 0)], _SAMPLED)
         none = np.zeros(0, np.int64)
-        self._parts = [Events(none, none, np.zeros(0), np.zeros(0), np.zeros((0, dimensions), np.int64))]
+        self._parts = [Events(none, none, np.zeros(0), np.zeros(0), np.zeros((0, dimensions), np.int32))]
         self._added = 0  # events after the first part
         self._unfolded = self._names_in_use = self._closed_until = 0
 
-    def codes(self, columns: Sequence[pa.Array]) -> Ints:
-        return np.column_stack([self.names.numbers([own], len(own), _UNLIMITED) for own in columns])
+    def codes(self, columns: Sequence[pa.Array]) -> Codes:
+        codes = np.empty((len(columns[0]), len(columns)), np.int32)
+        for dimension, own in enumerate(columns):
+            codes[:, dimension] = self.names.numbers([own], len(own), _UNLIMITED)
+        return codes
 
     def add(self, events: Events) -> None:
         part, until = self._sampled.item()
@@ -63,7 +70,7 @@ class Waiting:
         if (starts[1:] != ends[:-1]).any():
             events = events.take(np.isin(events.time, times))
         # Whole numbers have the same sum in any order. Others are summed as if they had been folded early.
-        if self._folds and any((own != np.rint(own)).any() for own in (events.amount, events.weight)):
+        if self._folds and not (_are_whole(events.amount) and _are_whole(events.weight)):
             events = _folded(events)
         return events, np.append(np.searchsorted(events.time, times), len(events.time))
 
@@ -130,16 +137,24 @@ class Waiting:
         """By series and bucket, and then in order of arrival."""
         if len(self._parts) > 1:
             events = Events._make(map(np.concatenate, zip(*self._parts, strict=True)))
-            if (np.diff(events.series) < 0).any() or (np.diff(events.time) < 0).any():
+            if any((own[1:] < own[:-1]).any() for own in (events.series, events.time)):
                 events = events.take(np.lexsort((events.time, events.series)))
             self._parts, self._added = [events], 0
         return self._parts[0]
+
+
+@kernel
+def _are_whole(numbers: Floats) -> bool:
+    fractions = 0
+    for number in numbers:
+        fractions += number != np.rint(number)
+    return not fractions
 
 
 def _folded(events: Events) -> Events:
     """Merges the events that differ only in their amounts."""
     if not len(events.time):
         return events
-    group, firsts = combined([events.series, events.time, *events.codes.T])
+    group, firsts = combined([events.series, events.time, *events.codes.T.astype(np.int64)])
     amount, weight = (np.bincount(group, own).astype(np.float64) for own in (events.amount, events.weight))
     return events.take(firsts)._replace(amount=amount, weight=weight)

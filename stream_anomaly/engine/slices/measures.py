@@ -9,11 +9,8 @@ from stream_anomaly.engine.slices.events import Events
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
 
-TOTALS = (
-    "count",
-    "sum",
-    "distinct",
-)  # a slice is a part of the total; with others, amount over weight is its value
+# A slice is a part of the total; with the other aggregates, amount over weight is its value.
+TOTALS = ("count", "sum", "distinct")
 FOLDING = ("count", "sum", "mean", "ratio")
 
 _FEWEST = 10  # events in a slice's bucket, for a percentile or the like
@@ -26,19 +23,17 @@ def measure(
     amounts, weights = np.zeros((2, len(bounds) - 1, slices))
     _add(bounds, rows, events.amount, events.weight, amounts, weights)
     if aggregate not in FOLDING and len(rows):
-        rows = np.column_stack((rows, np.zeros(len(rows), np.int16)))
-        event, column = np.nonzero(rows >= 0)
-        cell = np.arange(len(bounds) - 1).repeat(np.diff(bounds))[event] * slices + rows[event, column]
-        values = events.amount[event]
-        order = np.lexsort((values, cell)) if aggregate == "distinct" else np.argsort(cell, kind="stable")
-        cell, values = cell[order], values[order]
-        cells = bounds_of(cell[1:] != cell[:-1])
-        if aggregate == "distinct":
-            firsts = bounds_of((cell[1:] != cell[:-1]) | (values[1:] != values[:-1]))[:-1]
-            amounts.flat[:] = np.bincount(cell[firsts], events.weight[event[order[firsts]]], amounts.size)
+        events_of, cells = _by_cell(bounds, rows, slices)
+        used = np.flatnonzero(np.diff(cells))
+        values, cells = events.amount[events_of], np.append(cells[used], cells[-1])
+        if aggregate == "distinct":  # in a sample, each stands for as many as its weight
+            cell = used.repeat(np.diff(cells))
+            order = np.lexsort((values, cell))
+            firsts = order[bounds_of((np.diff(cell) != 0) | (np.diff(values[order]) != 0))[:-1]]
+            amounts.flat[:] = np.bincount(cell[firsts], events.weight[events_of[firsts]], amounts.size)
         else:
             weights[weights < _FEWEST] = 0
-            amounts.flat[cell[cells[:-1]]] = Aggregate(aggregate).reduce(values[:, None], cells).ravel()
+            amounts.flat[used] = Aggregate(aggregate).reduce(values[:, None], cells).ravel()
             amounts *= weights
     usable = np.isfinite(amounts) & np.isfinite(weights) & (weights > 0)
     return np.where(usable, amounts.clip(0), 0.0), np.where(usable, weights, 0.0)
@@ -57,3 +52,23 @@ def _add(
                 if row >= 0:
                     amounts[bucket, row] += amount[event]
                     weights[bucket, row] += weight[event]
+
+
+@kernel
+def _by_cell(bounds: Ints, rows: NDArray[np.int16], slices: int) -> tuple[Ints, Ints]:
+    """A counting sort: the events of each bucket and slice, and their bounds."""
+    ends = np.zeros((len(bounds) - 1) * slices + 2, np.int64)
+    events = np.empty(rows.size + len(rows), np.int64)
+    for is_counted in (False, True):
+        for bucket in range(len(bounds) - 1):
+            for event in range(bounds[bucket], bounds[bucket + 1]):
+                for column in range(-1, rows.shape[1]):
+                    row = rows[event, column] if column >= 0 else 0
+                    if row >= 0:
+                        cell = bucket * slices + row + (1 if is_counted else 2)
+                        if is_counted:
+                            events[ends[cell]] = event
+                        ends[cell] += 1
+        if not is_counted:
+            ends = np.cumsum(ends)
+    return events[: ends[-1]], ends[:-1]

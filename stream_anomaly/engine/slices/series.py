@@ -62,17 +62,13 @@ class SlicedSeries:
             )
             end = min(start + (most if done >= _FIRST_LOOK else 1), start + review - done, len(times))
             own = events.take(slice(bounds[start], bounds[end]))
-            rows = self.table.place(own.codes, scratch)
-            pooled, most = rows[:, : self._dimensions] <= self._dimensions, _REVIEW_EVERY
-            if pooled.any():  # a bucket with values that are not watched goes by itself
-                first = (
-                    int(np.searchsorted(bounds, bounds[start] + pooled.argmax() // self._dimensions, "right"))
-                    - 1
-                )
+            (rows, watched), most = self.table.place(own.codes, scratch), _REVIEW_EVERY
+            if watched < len(rows):  # a bucket with values that are not watched goes by itself
+                first = int(np.searchsorted(bounds, bounds[start] + watched, "right")) - 1
                 end, most, count = max(first, start + 1), 1, bounds[max(first, start + 1)] - bounds[start]
                 own, rows = own.take(slice(count)), rows[:count]
-                if first == start and self.table.admit(own, pooled[:count]):
-                    rows = self.table.place(own.codes, scratch)
+                if first == start and self.table.admit(own, rows[:, : self._dimensions] <= self._dimensions):
+                    rows, _ = self.table.place(own.codes, scratch)
             part = bounds[start : end + 1] - bounds[start]
             amounts, weights = measure(self._aggregate, own, part, rows, len(self.table.codes))
             if done >= _FIRST_LOOK or self._aggregate not in ("mean", "ratio"):

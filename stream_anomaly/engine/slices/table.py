@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import combined
-from stream_anomaly.engine.slices.events import OTHER_CODE, Events
+from stream_anomaly.engine.slices.events import OTHER_CODE, Codes, Events
 from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, State
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
@@ -57,11 +57,13 @@ class SliceTable:
     def find(self, codes: Sequence[int]) -> int | None:
         return self._rows.get(tuple(codes))
 
-    def place(self, codes: Ints, scratch: NDArray[np.int16]) -> NDArray[np.int16]:
-        """Each event's row for each dimension, then for each two; -1 for a pair that is not watched."""
+    def place(self, codes: Codes, scratch: NDArray[np.int16]) -> tuple[NDArray[np.int16], int]:
+        """Each event's row for each dimension, then for each two; -1 for a pair that is not watched.
+
+        The number is that of the events before the first that has a pooled value.
+        """
         out = np.empty((len(codes), self._dimensions * (self._dimensions + 1) // 2), np.int16)
-        _place(self.codes, self.slices, np.ascontiguousarray(codes), scratch, out)
-        return out
+        return out, _place(self.codes, self.slices, np.ascontiguousarray(codes), scratch, out)
 
     def admit(self, events: Events, pooled: Flags) -> bool:
         """Takes the largest of a bucket's pooled values, into free places or those of smaller values."""
@@ -71,7 +73,7 @@ class SliceTable:
         pooled = pooled & (events.codes != OTHER_CODE)
         for dimension in np.flatnonzero(pooled.any(axis=0)).tolist():
             codes = events.codes[pooled[:, dimension], dimension]
-            group, firsts = combined([codes])
+            group, firsts = combined([codes.astype(np.int64)])
             weights = np.bincount(group, np.abs(events.weight[pooled[:, dimension]]))
             watched = np.flatnonzero(self.singles & (self.codes[:, dimension] >= 0))
             free = min(max(most - len(watched), 0), spare)
@@ -168,8 +170,8 @@ def _extended(array: NDArray[Any], rows: Ints, more: int) -> NDArray[Any]:
 
 @kernel
 def _place(
-    table: Ints, slices: NDArray[Any], codes: Ints, scratch: NDArray[np.int16], out: NDArray[np.int16]
-) -> None:
+    table: Ints, slices: NDArray[Any], codes: Codes, scratch: NDArray[np.int16], out: NDArray[np.int16]
+) -> int:
     """`scratch` has a zero for each dimension and code, before and after."""
     dimensions = codes.shape[1]
     rank, singles = np.zeros(len(table), np.int64), 1  # among the values; 0 for pools
@@ -183,10 +185,12 @@ def _place(
         parents = slices[row]["parents"]
         if parents[0] != row:
             pairs[rank[parents[0]], rank[parents[1]]] = row
+    watched = len(codes)
     for event in range(len(codes)):
         for first in range(dimensions):
             row = scratch[first, codes[event, first]]
             out[event, first] = row if row else first + 1
+            watched = watched if row else min(watched, event)
         column = dimensions
         for first in range(dimensions):
             for second in range(first + 1, dimensions):
@@ -195,3 +199,4 @@ def _place(
                 column += 1
     for row in range(dimensions + 1, len(table)):
         scratch[slices[row]["dimension"], table[row, slices[row]["dimension"]]] = 0
+    return watched
