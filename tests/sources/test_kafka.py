@@ -18,11 +18,13 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 from kafka import KafkaConsumer
-from kafka.errors import KafkaConnectionError
+from kafka.errors import CorruptRecordError, KafkaConnectionError
 from kafka.record import MemoryRecords
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.kafka import committer, confluent, offset_monitor, python, stalls
+from stream_anomaly_connectors.kafka.batches import PartitionRecords
 from stream_anomaly_connectors.kafka.clients import library
 from stream_anomaly_connectors.kafka.protocol import KafkaTrouble, Polled
 from stream_anomaly_connectors.sources.kafka import Kafka
@@ -643,3 +645,31 @@ def test_reading_starts_within_a_batch_and_passes_over_keys_and_headers(client, 
 
         until(has_all)
     assert found == [(bodies[at], times[at], f"partition 0, offset {at}") for at in range(1, 5)]
+
+
+@needs_real_kafka
+def test_the_brokers_time_replaces_the_producers_where_the_topic_says_so():
+    topic = Topic(config={"message.timestamp.type": "LogAppendTime"})
+    topic.send(numbers(0, 3), partition=0, timestamp=1000)
+    with Reading(source_of(topic, "kafka-python")) as reading:
+        reading.take(1)
+        assert min(reading.messages.timestamps()) > 1_700_000_000_000
+
+
+def test_a_batch_whose_records_do_not_fill_it_is_refused():
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
+    builder.append(0, 1, b"key", b"value", [])
+    sound = bytes(builder.build())
+
+    def read(batch):
+        return PartitionRecords(0, TopicPartition("a", 0), MemoryRecords(batch), check_crcs=False).take(9)
+
+    assert read(sound) == [(b"value", 0, 1)]
+    for place in (
+        60,
+        61,
+        65,
+        69,
+    ):  # the number of records, and the sizes of the record, its key and its value
+        with pytest.raises(CorruptRecordError):
+            read(sound[:place] + b"\x7e" + sound[place + 1 :])

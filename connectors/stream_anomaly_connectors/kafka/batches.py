@@ -6,10 +6,14 @@ The library still checks each batch's checksum, and leaves out markers and abort
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import CorruptRecordError
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
-from kafka.record.util import decode_varint
+from numpy.typing import NDArray
+
+from stream_anomaly.jit import kernel
+from stream_anomaly.varints import zigzag
 
 Record = tuple[bytes | None, int, int]  # the value, the offset and the timestamp
 
@@ -54,29 +58,35 @@ class _Batch(DefaultRecordBatch):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         self._maybe_uncompress()
-        try:
-            records = self._records()
-        except (IndexError, ValueError):
-            raise CorruptRecordError(f"the batch at offset {self.base_offset} is damaged") from None
-        if records:
-            yield DefaultRecord(self.size_in_bytes, *records[-1][1:], self.timestamp_type, None, records, [])
+        data, count = bytes(self._buffer), self.records_count
+        found = np.empty((4, count if 0 <= count <= len(data) else 0), np.int64)
+        if not _locate(data, self._pos, self.base_offset, self.first_timestamp, found):
+            raise CorruptRecordError(f"the batch at offset {self.base_offset} is damaged")
+        starts, ends, offsets, times = found.tolist()
+        if self.timestamp_type == self.LOG_APPEND_TIME:
+            times = [self.max_timestamp] * len(times)
+        values = [data[start:end] if start <= end else None for start, end in zip(starts, ends, strict=True)]
+        if records := list(zip(values, offsets, times, strict=True)):
+            yield DefaultRecord(len(data), offsets[-1], times[-1], self.timestamp_type, None, records, [])
 
-    def _records(self) -> list[Record]:
-        """A record is its size, attributes, time, offset, key, value and headers."""
-        data, end, records = bytes(self._buffer), self._pos, []
-        base, first_time = self.base_offset, self.first_timestamp
-        append_time = self.max_timestamp if self.timestamp_type == self.LOG_APPEND_TIME else None
-        for _ in range(self.records_count):
-            size, at = decode_varint(data, end)
-            end = at + size
-            time, at = decode_varint(data, at + 1)
-            offset, at = decode_varint(data, at)
-            size, at = decode_varint(data, at)
-            size, at = decode_varint(data, at + size if size > 0 else at)
-            if at + size >= end:
-                raise ValueError
-            value = data[at : at + size] if size >= 0 else None
-            records.append((value, base + offset, append_time or first_time + time))
-        if end != len(data):
-            raise ValueError
-        return records
+
+@kernel
+def _locate(data: Any, end: int, base_offset: int, base_time: int, found: NDArray[np.int64]) -> bool:
+    """Gives each record its value's start and end, its offset and its time. False if they don't fill `data`.
+
+    A record is its size, attributes, time, offset, key, value and headers. A size of -1 stands for null.
+    """
+    for index in range(found.shape[1]):
+        size, at = zigzag(data, end, len(data))
+        if not 0 < size <= len(data) - at:
+            return False
+        end = at + size
+        time, at = zigzag(data, at + 1, end)
+        offset, at = zigzag(data, at, end)
+        size, at = zigzag(data, at, end)
+        size, at = zigzag(data, at + min(max(size, 0), end), end)
+        if not (at < end and size < end - at):
+            return False
+        found[0, index], found[1, index] = at, at + max(size, -1)
+        found[2, index], found[3, index] = base_offset + offset, base_time + time
+    return end == len(data)

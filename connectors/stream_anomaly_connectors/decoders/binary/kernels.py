@@ -1,4 +1,4 @@
-"""The walks through Avro and Protobuf messages. They share a file, as Numba's cache sees only that one.
+"""The walks through Avro and Protobuf messages.
 
 Each wanted field has a slot, which is a row of `values` and of `sizes`, with a column for each message.
 A number is its value. Bytes are their start and their size. The size stays -1 where the field is absent.
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.jit import inline, kernel
+from stream_anomaly.varints import varint, zigzag
 
 Array = NDArray[Any]
 
@@ -33,26 +34,6 @@ VARINT, I64, LEN, GROUP, END_GROUP, I32 = range(6)  # Protobuf's wire types
 
 UNUSED = 0  # the slot that takes whatever isn't wanted
 _DEEPEST = 256
-
-
-@inline
-def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
-    """The number and what follows it, which is past `end` if it is broken."""
-    number: Any = 0
-    for shift in range(0, 70, 7):
-        if at >= end:
-            break
-        byte = np.int64(data[at])
-        number, at = number | (byte & 127) << shift, at + 1
-        if byte < 128:
-            return number, at
-    return 0, end + 1
-
-
-@inline
-def _zigzag(data: Array, at: int, end: int) -> tuple[int, int]:
-    number, at = _varint(data, at, end)
-    return (number >> 1 & 0x7FFF_FFFF_FFFF_FFFF) ^ -(number & 1), at
 
 
 @inline
@@ -87,18 +68,18 @@ def scan_avro(
             step += 1
             if operation <= BYTES:
                 if operation <= ENUM:
-                    (value, at), size = _zigzag(data, at, end), 0
+                    (value, at), size = zigzag(data, at, end), 0
                     if operation == ENUM and not 0 <= value < argument:
                         break
                 else:
-                    size, at = _zigzag(data, at, end) if operation == BYTES else (argument, at)
+                    size, at = zigzag(data, at, end) if operation == BYTES else (argument, at)
                     if not 0 <= size <= end - at:
                         break
                     value = _bits(data, at, end, size) if operation == BITS else at
                     at += size
                 values[slot, row], sizes[slot, row] = value, size
             elif operation == UNION:
-                branch, at = _zigzag(data, at, end)
+                branch, at = zigzag(data, at, end)
                 if not 0 <= branch < argument:
                     break
                 step = program[step + branch, 2]
@@ -112,9 +93,9 @@ def scan_avro(
                     break
                 step, depth = stack[depth - 1], depth - 1
             elif operation == BLOCK:
-                count, at = _zigzag(data, at, end)
+                count, at = zigzag(data, at, end)
                 if count < 0:  # the block's size in bytes follows
-                    count, at = -count, _zigzag(data, at, end)[1]
+                    count, at = -count, zigzag(data, at, end)[1]
                 if count:
                     stack[depth], depth = count, depth + 1
                 else:
@@ -150,12 +131,12 @@ def scan_protobuf(
                 depth -= 1
                 within, group, end = stack[depth, 0], stack[depth, 1], stack[depth, 2]
                 continue
-            tag, at = _varint(data, at, end)
+            tag, at = varint(data, at, end)
             number, wire, value, size = tag >> 3, tag & 7, 0, 0
             if wire == VARINT:
-                value, at = _varint(data, at, end)
+                value, at = varint(data, at, end)
             elif wire == LEN:
-                size, at = _varint(data, at, end)
+                size, at = varint(data, at, end)
                 value = at
             elif wire == I64 or wire == I32:  # noqa: SIM109
                 size = 8 if wire == I64 else 4
