@@ -162,7 +162,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--scale", type=float, default=1, help="shrinks it, for a quick try")
-    steps = int(1000 * parser.parse_args().scale)
+    steps = int(800 * parser.parse_args().scale)
     if not REAL_KAFKA:
         sys.exit("TEST_KAFKA must name a broker; `source .ci/services` starts one")
     for form in (avro, protobuf):

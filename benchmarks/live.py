@@ -108,6 +108,7 @@ def throughput(scale: float) -> None:
                 spent = run.metric("process_cpu_seconds_total") - start
                 assert not run.metric("skipped_rows_total"), run.log
             compare(f"{client}, events {what}, by CPU time", count / spent, "the plain loop", peer, times)
+            compare("the same", count / spent, "the plain loop with crc32c", tuned, 2)
 
 
 def latency(scale: float) -> None:
