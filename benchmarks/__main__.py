@@ -10,6 +10,7 @@ for topic in (
     "batch",
     "report",
     "live",
+    "console",
     "formats",
     "posting",
     "prometheus",

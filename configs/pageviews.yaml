@@ -11,6 +11,7 @@ metrics: ${METRICS_ADDRESS:-}
 derive:
   section: split_part(page, '/', 2)
 
+console: {url: "${CONSOLE_URL:-}"}
 monitors:
   # One incident for one event: of the whole site, or of the section or status that its `causes` name.
   - name: views

@@ -1,6 +1,8 @@
 # Generated page views, through Kafka and the detector, to a webhook that prints them. From the project's root:
 #   export ALERT_SECRET=whsec_$(openssl rand -base64 32)
 #   docker compose -f docker/compose.yaml up --build
+# For a link to the console:
+#   docker compose -f docker/compose.yaml exec detector stream-anomaly console /etc/stream-anomaly/config.yaml
 name: stream-anomaly
 
 x-image: &image
@@ -51,6 +53,7 @@ services:
       KAFKA_BROKERS: kafka:9092
       ALERT_URL: http://receiver:8000
       METRICS_ADDRESS: 0.0.0.0:9464
+      CONSOLE_URL: http://localhost:9464
     ports: ["127.0.0.1:9464:9464"]
     volumes:
       - ../configs/pageviews.yaml:/etc/stream-anomaly/config.yaml:ro

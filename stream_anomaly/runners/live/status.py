@@ -80,11 +80,8 @@ class Status:
             log.info("the config was reloaded")
 
     def trouble(self) -> str | None:
-        for part, own in self._progress.parts:
-            if own.trouble:
-                return f"cannot read {part.source.describe()}: {own.trouble}"
-            if own.checked is None:
-                return f"still connecting to {part.source.describe()}"
+        if why := next(iter(self._cut_off().values()), None):
+            return why
         if self._progress.checked is None:
             return f"still connecting to {self.source}"
         stalled = time.monotonic() - self._updated > STALLED_AFTER
@@ -123,14 +120,13 @@ class Status:
         yield from gauge_metrics(pipeline.engine.observers(Gauges))
 
     def standing(self) -> Standing:
-        pipeline, trouble = self._pipeline, self.trouble()
-        is_cut_off = self._progress.trouble or self._progress.checked is None
+        pipeline = self._pipeline
         return Standing(
             pipeline.engine.config,
             self.source,
             self._delivery,
-            trouble,
-            dict.fromkeys(self._series, trouble) if trouble and is_cut_off else {},
+            self.trouble(),
+            self._unreadable,
             pipeline.watermark if pipeline.watermark > -END else None,
             self._series,
             self._learning,
@@ -138,6 +134,16 @@ class Status:
             scores=self._folder.scores,
             quieting=pipeline.actions.quieting,
         )
+
+    def _cut_off(self) -> dict[int, str]:
+        """Why each source that can't be read can't."""
+        return {
+            part.number: f"cannot read {part.source.describe()}: {own.trouble}"
+            if own.trouble
+            else f"still connecting to {part.source.describe()}"
+            for part, own in self._progress.parts
+            if own.trouble or own.checked is None
+        }
 
     def _follow(self) -> None:
         """A change of config brings another pipeline."""
@@ -155,6 +161,13 @@ class Status:
         self._series = {one.monitor: one.series for one in summaries}
         self._learning = {one.monitor: one.learning for one in summaries}
         self._incidents = {one.monitor: firing[one.monitor] for one in summaries}
+        cut_off = self._cut_off()
+        is_all = len(cut_off) == len(self._progress.parts)
+        self._unreadable = {
+            name: why
+            for number, why in cut_off.items()
+            for name in (self._series if is_all else self._pipeline.engine.fed_only_by(number))
+        }
         counters = {f"{name} of {one.monitor}" for one in summaries for name in one.counters}
         for name in sorted(counters - self._counters):
             log.warning("%s", looks_like_counter(name))
