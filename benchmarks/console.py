@@ -29,18 +29,22 @@ from tests.report.browser import chromium
 from tests.services import until
 
 _POINTS = {"name": "points", "key": "host", "value": "value", "alert": {"no_data": False}}
-_SOURCE = {"type": "file", "path": "rows.csv"}
+_EVENT = b'{"time":%d,"host":"/articles/%07d","value":%.2f,"status":200,"agent":"Mozilla/5.0 X11"}\n'
 _random = np.random.default_rng(0)
 
 
-def append(folder: Path, hosts: int, seconds: Ints, level: float = 100) -> int:
-    count, is_new = hosts * len(seconds), not (folder / "rows.csv").exists()
+def append(folder: Path, hosts: int, seconds: Ints, level: float = 100, name: str = "rows.csv") -> int:
+    count, is_new = hosts * len(seconds), not (folder / name).exists()
     rows = {
         "time": seconds.repeat(hosts),
         "host": np.tile(np.arange(hosts), len(seconds)),
         "value": _random.normal(level, 2, count).round(2),
     }
-    with (folder / "rows.csv").open("ab") as file:
+    with (folder / name).open("ab") as file:
+        if name.endswith(".jsonl"):
+            cells = zip(*(column.tolist() for column in rows.values()), strict=True)
+            file.writelines(_EVENT % row for row in cells)
+            return count
         csv.write_csv(pa.table(rows), file, csv.WriteOptions(include_header=is_new))
     return count
 
@@ -50,29 +54,29 @@ def read_up_to(service: Service, count: int) -> None:
         time.sleep(0.5)
 
 
-def rate(series: int, step: int, points: int, console: dict[str, int]) -> float:
+def rate(file: str, series: int, step: int, points: int, console: dict[str, int]) -> float:
     """Points for each CPU second of the process, once the detector has learnt."""
     warming = 120
     seconds = int(time.time()) - step * np.arange(warming + points // series, 0, -1)
     with tempfile.TemporaryDirectory() as name:
-        before = append(folder := Path(name), series, seconds[:warming])
-        with Service(folder, quiet=True, source=_SOURCE, monitors=[_POINTS], console=console) as service:
+        before = append(folder := Path(name), series, seconds[:warming], name=file)
+        source = {"type": "file", "path": file}
+        with Service(folder, quiet=True, source=source, monitors=[_POINTS], console=console) as service:
             read_up_to(service, before)
             with service.suspended():
-                count = append(folder, series, seconds[warming:])
+                count = append(folder, series, seconds[warming:], name=file)
             start = service.metric("process_cpu_seconds_total")
             read_up_to(service, before + count)
             return count / (service.metric("process_cpu_seconds_total") - start)
 
 
 def cost(scale: float) -> None:
-    """No point of the first case is thinned out. In the second, most grow old and are written twice."""
-    for series, step in ((200, 1), (2000, 60)):
-        without, keeping = (rate(series, step, int(2e6 * scale), own) for own in ({"disk": 0}, {}))
+    """No point is thinned out of series that have one a second. CSV is read fastest, so it is the worst case."""
+    for file, series, step in (("rows.jsonl", 200, 1), ("rows.csv", 200, 1), ("rows.csv", 2000, 60)):
+        without, keeping = (rate(file, series, step, int(2e6 * scale), own) for own in ({"disk": 0}, {}))
+        what = f"keeping scores: {file}, {series:,} series, a point each {step} s"
         figure = f"{1 - keeping / without:.1%} of the throughput, {keeping:,.0f}/s beside {without:,.0f}/s"
-        report(
-            f"keeping {series:,} series' scores, {step} s apart", figure, "under 10%", keeping > 0.9 * without
-        )
+        report(what, figure, "under 10%", keeping > 0.9 * without)
 
 
 def fill(path: Path, series: int, end: int) -> int:
@@ -110,24 +114,26 @@ def pages(scale: float) -> None:
     monitor = _POINTS | {"detector": {"type": "robust-z", "window": 50}}
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
         (state := (folder := Path(name)) / "state").mkdir()
-        size = fill(state / "scores.db", series, (now - 3600) * SECOND)
+        size = fill(state / "scores", series, (now - 3600) * SECOND)
         report(
             f"two weeks of {series:,} series", f"{size / 1e9:.2f} GB", "2 GB", size <= ConsoleConfig().disk
         )
         count = append(folder, series, np.arange(now - 3600, now - 60, 60))
         count += append(folder, series // 10, np.array([now]), 900)
-        with Service(folder, quiet=True, source=_SOURCE, monitors=[monitor]) as service:
+        with Service(
+            folder, quiet=True, source={"type": "file", "path": "rows.csv"}, monitors=[monitor]
+        ) as service:
             read_up_to(service, count)
             until(lambda: service.metric("delivered_total") >= series // 10)
             incident = service.api("incidents", limit=1)[0]["incident"]
             context = browser.new_context()
             for what, fragment, ready in (
                 ("the first page, signing in", f"code={credential(service.token, 'link')}", "#open a"),
-                ("an incident, with nothing cached", f"incident={incident}", ".main-svg"),
+                ("an incident, with nothing cached", f"incident={incident}", "#chart svg"),
                 ("the first page", "", "#open a"),
-                ("an incident", f"incident={incident}", ".main-svg"),
+                ("an incident", f"incident={incident}", "#chart svg"),
                 ("a search", "page=search&search=77", "#series a"),
-                ("two weeks of a series", f"series={service.series('host=77')}&zoom=2w", ".main-svg"),
+                ("two weeks of a series", f"series={service.series('host=77')}&zoom=2w", "#chart svg"),
             ):
                 with closing(context.new_page()) as page:
                     page.goto(f"{service.url}/#{fragment}", wait_until="commit")

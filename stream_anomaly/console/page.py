@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 _ASSETS = files("stream_anomaly.ui") / "assets"
 _TYPES = {"js": "text/javascript", "css": "text/css"}
-# Plotly adds style elements of its own, and draws an image to save a chart.
 _POLICY = (
-    "default-src 'none'; script-src 'self' 'sha256-{}'; style-src 'self' 'unsafe-inline'; "
-    "connect-src 'self'; img-src data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    "default-src 'none'; script-src 'self' 'sha256-{}'; style-src 'self'; "
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 
 
@@ -27,15 +26,12 @@ class File(NamedTuple):
 @cache
 def served() -> dict[str, File]:
     """By path. Links are relative, so a proxy may serve the console below a path of its own."""
-    from plotly.offline import get_plotlyjs
-
     contents = {
         file.name: file.read_bytes()
         for folder in (_ASSETS, _ASSETS / "console")
         for file in folder.iterdir()
         if file.name.endswith((".js", ".css"))
     }
-    contents["plotly.min.js"] = get_plotlyjs().encode()
     paths = {name: f"assets/{hashlib.sha256(own).hexdigest()[:12]}/{name}" for name, own in contents.items()}
     scripts = {name.removesuffix(".js"): f"./{path}" for name, path in paths.items() if name.endswith(".js")}
     imports = json.dumps({"imports": scripts}, sort_keys=True)

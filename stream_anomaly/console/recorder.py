@@ -44,6 +44,7 @@ class Recorder(Observer):
         self._numbers = np.zeros(0, np.int64)  # the store's, plus 1, by series and column
         self._recent: dict[int, deque[SliceValues]] = {}
         self._followed: dict[int, dict[str, _Followed]] = {}  # by series, and the slice's id
+        self.is_new = False  # to the store, when the recording began
 
     def __len__(self) -> int:
         return len(self.series.keys) * self.series.per_key * self._width
@@ -143,7 +144,15 @@ def record_scores(engine: Engine, store: ScoreStore, budget: int) -> None:
         engine.observe([partial(Recorder, store=store)])
     recorders = {own.monitor.name: own for own in engine.observers(Recorder)}
     store.configure(budget, lambda: sum(map(len, recorders.values())))
+    for name in recorders:
+        recorders[name].is_new = not store.knows(name)
     for alert in engine.firing() if budget else ():
         own = recorders[alert.monitor]
         if (series := own.series.number(alert.labels, alert.metric)) is not None:
             own.follow(series, alert)
+
+
+def record_past(past: Engine, service: Engine, store: ScoreStore) -> None:
+    """Of new monitors only. A changed one's charts keep what was judged at the time."""
+    new = [own.monitor.name for own in service.observers(Recorder) if own.is_new]
+    past.observe([partial(Recorder, store=store)], only=new)

@@ -14,7 +14,7 @@ from stream_anomaly.state import outbox
 from stream_anomaly.state.action import Action
 from stream_anomaly.state.scores.points import KEPT_FOR
 from stream_anomaly.state.scores.store import ScoreStore
-from stream_anomaly.ui.chart import STYLE, zone_rules
+from stream_anomaly.ui.chart import zone_rules
 from stream_anomaly.zone import as_text
 from stream_anomaly_connectors.sinks.sink import MONITOR, SOURCE
 
@@ -56,7 +56,6 @@ def overview(standing: Standing, firing: Sequence[Alert]) -> dict[str, Any]:
         "actions": standing.quieting is not None,
         "timezone": config.timezone,
         "zone": zone_rules(config.timezone, np.array([min(reached, now) - 2 * KEPT_FOR, now + KEPT_FOR])),
-        "plot": STYLE,
     }
 
 

@@ -17,8 +17,9 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.eventtime.tick import END
 from stream_anomaly.state import history
 from stream_anomaly.state.scores.names import Named, series_id
+from stream_anomaly.state.scores.points import StoredPoints
 from stream_anomaly.state.scores.store import ScoreStore
-from stream_anomaly.ui.chart import MILLISECOND, ChartPoints
+from stream_anomaly.ui.chart import MILLISECOND
 
 _MOST_SHADED, _MOST_LISTED = 1000, 50  # incidents of one series
 
@@ -81,7 +82,7 @@ class Views:
             chart = charts.drawn(points, span, [incidents.spanned(stored) for stored in own], zone)
             return named._asdict() | {"chart": chart, "incidents": incidents.as_json(own[:_MOST_LISTED])}
 
-    def _span(self, call: Call, points: ChartPoints, incidents: Incidents) -> charts.Span:
+    def _span(self, call: Call, points: StoredPoints, incidents: Incidents) -> charts.Span:
         """By default the last day, or the last points of a series that has few in a day."""
         asked, times = call.parameters(_Span), points["time"]
         now = max(times.item(-1), self._standing().watermark or -END)
@@ -94,11 +95,11 @@ class Views:
             return charts.around(points, incidents.spanned(incidents.find(asked.incident)))
         return max(min(now - DAY, times[-50:].item(0)), times.item(0)), now
 
-    def _read(self, call: Call) -> tuple[Named, ChartPoints]:
+    def _read(self, call: Call) -> tuple[Named, StoredPoints]:
         found = self._store().read(call.path["series"], -END, END)
         if not found or not len(found[1]):
             raise NotFound("this series has no stored points from the last two weeks")
-        return found[0], charts.unpacked(found[1])
+        return found
 
     def _store(self) -> ScoreStore:
         if not (store := self._standing().scores):

@@ -50,10 +50,11 @@ class Engine:
             inhibitors = [self._monitors[inhibitor.name] for inhibitor in config.inhibitors(own)]
             self._monitors[own.name] = Monitor(config, own, inhibitors, self.skipped, on_scores)
 
-    def observe(self, kinds: Iterable[Kind]) -> Self:
+    def observe(self, kinds: Iterable[Kind], only: Collection[str] | None = None) -> Self:
         """Gives each monitor an observer of each kind."""
         for kind, monitor in product(kinds, self._monitors.values()):
-            monitor.observers.append(kind(monitor.config, monitor.series))
+            if only is None or monitor.config.name in only:
+                monitor.observers.append(kind(monitor.config, monitor.series))
         return self
 
     def with_escalations(self) -> Self:

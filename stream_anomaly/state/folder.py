@@ -31,7 +31,7 @@ class StateFolder:
 
     def __init__(self, path: Path, stopping: threading.Event, spark: bool = False) -> None:
         self.path = path
-        self._lock, self.scores = _locked(path), ScoreStore(path / "scores.db")
+        self._lock, self.scores = _locked(path), ScoreStore(path / "scores")
         state, alerts = path / "state.db", path / "outbox.db"
         try:
             with reading(path) as (arrays, self.checkpoint_step, self.step):

@@ -12,8 +12,6 @@ from stream_anomaly.ui.incident import Incident
 from stream_anomaly.ui.plots.style import (
     AMBER,
     BLUE,
-    CONFIG,
-    FONT,
     GREY,
     RED,
     Spec,
@@ -35,7 +33,6 @@ ChartPoints = NDArray[Any]
 
 MILLISECOND = 1_000_000
 SHADING_AXIS = {"range": [0, 1], "visible": False, "fixedrange": True}
-STYLE = {"config": CONFIG, "font": FONT, "shadingAxis": SHADING_AXIS}  # for chart.js
 _NO_DATA = "#9a6fd6"
 
 
@@ -101,7 +98,9 @@ def _rounded(points: ChartPoints) -> list[Floats]:
     widths = points["upper"] - points["lower"]
     widths = widths[np.isfinite(widths) & (widths > 1e-12)]
     figures = [points[name] for name in ("expected", "lower", "upper")]
-    if not len(widths):
+    if not len(widths):  # then the values' own range sets the scale
+        widths = np.array([np.nanmax(points["value"]) - np.nanmin(points["value"])]) / 10
+    if not 1e-12 < widths.min() < np.inf:
         return figures
     decimals = 2 - int(np.floor(np.log10(widths.min())))
     return [figure.round(decimals) for figure in figures]

@@ -36,7 +36,7 @@ class Service(Running):
     def call(self, method, path, headers=None, **more):
         url = f"{self.url}/api/{path}"
         headers = {"authorization": f"Bearer {self.token}"} | (headers or {})
-        return httpx.request(method, url, headers=headers, timeout=60, trust_env=False, **more)
+        return httpx.request(method, url, headers=headers, timeout=60, trust_env=False, verify=False, **more)
 
     def api(self, path, **query):
         reply = self.call("GET", path, params=query)

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from stream_anomaly.console.http import CpuBudget
 
 from stream_anomaly.console import access
-from stream_anomaly.console.http import CpuBudget
 from tests.console.conftest import Service, history, write
 from tests.services import until
 
@@ -107,8 +107,8 @@ def test_a_configs_token_and_url_take_the_place_of_the_made_ones(tmp_path, cli, 
         assert service.call("GET", "overview", proxied).is_success
         assert "console.disk is 0" in service.call("GET", "series").json()["error"]
         assert cli("console", "config.yaml").out.startswith("https://anomaly.example.com/ops/#code=")
-    assert not {"console.token", "scores.db"} & {path.name for path in (tmp_path / "state").iterdir()}
-    assert not any(b"of the config" in path.read_bytes() for path in (tmp_path / "state").iterdir())
+    assert not {"console.token", "scores"} & {path.name for path in (tmp_path / "state").iterdir()}
+    assert not any(b"of the config" in path.read_bytes() for path in (tmp_path / "state").glob("*.*"))
     assert "no service is running" in cli("console", "config.yaml").err
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from stream_anomaly.console import charts
 from stream_anomaly.durations import DAY, HOUR
-from stream_anomaly.ui.chart import POINT
+from stream_anomaly.state.scores.points import STORED
 from stream_anomaly.zone import from_text
 from tests.console.conftest import HOSTILE, Service, history, write
 from tests.live.harness import POINTS
@@ -47,8 +47,17 @@ def test_a_chart_has_the_band_the_incident_and_the_week_before(service):
     assert [one["incident"] for one in found["incidents"]] == [own["incident"]]
 
 
+def test_a_long_span_is_drawn_from_fewer_points_but_with_its_extremes():
+    points = np.zeros(40_000, STORED)
+    points["time"], points["value"] = np.arange(40_000) * HOUR // 120, np.sin(np.arange(40_000))
+    points["value"][[777, 30_001]] = -9, 9
+    drawn = charts.drawn(points, (0, 14 * DAY), [], "UTC")
+    (values,) = (trace["y"] for trace in drawn["traces"] if trace["name"] == "value")
+    assert (drawn["whole"], values.min(), values.max()) == (40_000, -9, 9) and 1000 < len(values) < 1510
+
+
 def test_the_week_before_follows_the_wall_clock_and_leaves_gaps_empty():
-    points = np.zeros(10 * 24, POINT)
+    points = np.zeros(10 * 24, STORED)
     points["time"] = from_text("2026-03-22T00:00:00Z") + np.arange(240) * HOUR
     points["value"] = np.arange(240)
     start = int(points["time"][0]) + 8 * DAY  # the clocks went forward the day before

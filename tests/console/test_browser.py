@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from stream_anomaly.console import access
 from tests.console.conftest import HOSTILE, Service, history, write
-from tests.report.browser import in_view
 from tests.services import until
 
 expect.set_options(timeout=60_000)
@@ -53,7 +52,8 @@ def press(page, name):
 
 
 def charted(page):
-    return page.evaluate("document.getElementById('chart').data?.find(own => own.name === 'value').y ?? []")
+    """The number of points that are drawn."""
+    return len(re.findall("[ML]", page.locator("#chart [data-name=value]").get_attribute("d")))
 
 
 def test_an_alerts_link_asks_for_the_token_and_then_shows_the_incident_live(visit, service):
@@ -66,12 +66,18 @@ def test_an_alerts_link_asks_for_the_token_and_then_shows_the_incident_live(visi
     page.keyboard.press("Control+A")
     page.keyboard.type(f"{service.token}\n")
     expect(page.locator("#title")).to_have_text(incident["message"])
-    expect(page.locator(".legendtext")).to_contain_text(["value", "expected band", "a week before"])
+    legend = r"value 900, an anomaly.*expected band [\d.]+ to [\d.]+a week before 10\d.*critical"
+    expect(page.locator("#legend")).to_contain_text(re.compile(legend))
+    dot, band = (page.locator(name).bounding_box() for name in ("[data-name=anomaly]", "polygon"))
+    assert dot["y"] + 150 < band["y"] and band["width"] > 800
     expect(page.locator("#facts")).to_contain_text(re.compile("gone.*refused.*410.*pager.*delivered"))
-    assert charted(page)[-1] == 900 and service.token not in page.evaluate("JSON.stringify(localStorage)")
+    assert service.token not in page.evaluate("JSON.stringify(localStorage)")
     service.send("web-5", *[100] * 5)
     expect(page.locator("#state")).to_contain_text("resolved")
-    until(lambda: charted(page)[-1] == 100)
+    expect(page.locator("#legend")).to_contain_text("value 100")
+    tab_to(page, page.locator("#chart"))
+    page.keyboard.press("Home")
+    expect(page.locator("#legend")).not_to_contain_text("value 100expected")
     page.reload()
     expect(page.locator("#about")).to_contain_text("recovered")
 
@@ -87,18 +93,17 @@ def test_search_chart_zoom_reload_and_back_by_keyboard(visit):
     expect(page.locator("#title")).to_contain_text("host=web-11")
     tab_to(page, page.get_by_role("link", name="1w"))
     page.keyboard.press("Enter")
-    until(lambda: len(charted(page)) > 400)
+    until(lambda: charted(page) > 400)
     expect(page.get_by_role("link", name="1w")).to_be_focused()
     box = page.locator("#chart").bounding_box()
     page.mouse.move(box["x"] + 400, box["y"] + 100)
     page.mouse.down()
     page.mouse.move(box["x"] + 600, box["y"] + 100, steps=5)
     page.mouse.up()
-    until(lambda: 0 < len(charted(page)) < 200)
-    span = in_view(page)
+    until(lambda: 0 < charted(page) < 200)
+    shown = page.locator("#chart").text_content(), charted(page)
     page.reload()
-    until(lambda: charted(page))
-    assert in_view(page) == span
+    assert shown[1] == charted(page) and shown[0] == page.locator("#chart").text_content()
     page.go_back()
     expect(page.get_by_role("link", name="Latest")).to_have_attribute("aria-current", "true")
     page.go_back()

@@ -1,9 +1,11 @@
 import json
+import signal
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 from stream_anomaly.config import Config
 from stream_anomaly.console.charts import unpacked
@@ -24,7 +26,7 @@ GB, EVER = 10**9, (0, 2**62)
 
 @pytest.fixture
 def store(tmp_path):
-    yield (made := ScoreStore(tmp_path / "scores.db"))
+    yield (made := ScoreStore(tmp_path / "scores"))
     made.close()
 
 
@@ -66,7 +68,7 @@ def test_every_figure_comes_back_from_memory_from_the_file_and_after_a_restart(s
             check(store)
         store.flush()
     assert check(store)["anomaly"][1500]
-    (again := ScoreStore(tmp_path / "scores.db")).configure(GB, int)
+    (again := ScoreStore(tmp_path / "scores")).configure(GB, int)
     check(again)
     again.close()
 
@@ -77,7 +79,7 @@ def test_thinning_keeps_each_intervals_extremes_or_its_anomaly_and_loses_no_more
     points["series"], points["value"] = random.integers(0, 3, 3000), random.normal(size=3000)
     points["time"] = np.sort(random.choice(12 * HOUR // SECOND, 3000, replace=False)) * SECOND
     points["anomaly"][1000], points["value"][1000], points["expected"][1000] = True, 0, -5
-    limits = 12 * HOUR, Resolution(MINUTE, HOUR)
+    limits = 0, 6 * HOUR, Resolution(MINUTE, HOUR)
     kept = thinned(points, *limits)
 
     def by_interval(own):
@@ -96,18 +98,18 @@ def test_thinning_keeps_each_intervals_extremes_or_its_anomaly_and_loses_no_more
 
 def test_two_weeks_stay_within_the_budget_and_older_points_go(store):
     store.configure(budget := 10_000_000, lambda: 50)
-    sizes = []
+    sizes, start = [], time.time_ns() // HOUR * HOUR - 17 * DAY
     for hour in range(0, 17 * 24, 2):
         values = noise(50 * 120)
         values[60] = 999 if hour == 100 else values[60]
-        add(store, 50, START.value + hour * HOUR + np.arange(120) * MINUTE, values)
+        add(store, 50, start + hour * HOUR + np.arange(120) * MINUTE, values)
         store.flush()
         sizes.append(store.size)
     _, points = store.read("h0", *EVER)
     assert 17 * 24 * 60 * 50 * STORED.itemsize > 4 * budget > 4 * max(sizes)
     assert 14 * DAY - HOUR < points["time"][-1] - points["time"][0] <= 14 * DAY
     assert points["value"].max() == 999
-    assert (np.diff(points["time"][-360:]) == MINUTE).all()
+    assert (np.diff(points["time"][-300:]) == MINUTE).all()
 
 
 def test_a_lower_budget_drops_the_oldest_points_and_none_removes_the_file(store, tmp_path):
@@ -134,8 +136,11 @@ def test_series_that_have_gone_leave_the_search(store):
     assert [own.name for own in store.search("", None, 10, 0)[1]] == ["stays0"]
 
 
-def test_a_damaged_file_is_replaced(store, tmp_path, caplog):
-    (tmp_path / "scores.db").write_bytes(b"no database" * 1000)
+@pytest.mark.parametrize("name", ["points.db", "series.db"])
+def test_a_damaged_file_is_replaced(store, tmp_path, caplog, name):
+    (tmp_path / "scores").mkdir()
+    (tmp_path / "scores/series.db").touch()
+    (tmp_path / "scores" / name).write_bytes(b"no database" * 1000)
     engine, _ = recording(store, POINTS)
     engine.feed(typed(series(noise(10), host="a")))
     store.flush()
@@ -143,12 +148,12 @@ def test_a_damaged_file_is_replaced(store, tmp_path, caplog):
 
 
 def test_a_file_that_cannot_be_written_costs_only_charts(store, tmp_path, caplog):
-    (tmp_path / "scores.db").mkdir()
+    (tmp_path / "scores").touch()
     engine, _ = recording(store, POINTS)
     rows = typed(series([*noise(200), 900, 100], host="a"))
     assert [alert.value for alert in engine.feed(rows.slice(0, 201))] == [900]
     assert "cannot use" in store.trouble and caplog.text.count("will have a gap") == 1
-    (tmp_path / "scores.db").rmdir()
+    (tmp_path / "scores").unlink()
     engine.feed(rows.slice(201))
     store.flush()
     assert read(store, host="a")["value"].tolist() == [100] and not store.trouble
@@ -211,6 +216,21 @@ def test_a_kill_loses_no_point_and_repeats_none(tmp_path):
         wanted, own = [*(row["value"] for row in rows), 101, 900, 7], service.series("")
         until(lambda: service.api(f"series/{own}", last="2w")["value"][-1] == 7)
         assert service.api(f"series/{own}", last="2w")["value"] == wanted
+
+
+def test_a_monitor_that_a_reload_adds_has_its_past_on_its_chart(tmp_path):
+    write(tmp_path, rows := history(["a"], days=1))
+    with Service(tmp_path) as service:
+        service.said("caught up")
+        content = yaml.safe_load((tmp_path / "config.yaml").read_text())
+        content["monitors"].append(POINTS | {"name": "added"})
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(content))
+        service.process.send_signal(signal.SIGHUP)
+        service.said("added has learnt its past")
+        service.incident("a")
+        for name in ("points", "added"):
+            found = service.api(f"series/{service.series(name)}", last="2w")
+            assert found["value"] == [*(row["value"] for row in rows), 900]
 
 
 @pytest.mark.parametrize("given", ["1MB", -1, "much"])

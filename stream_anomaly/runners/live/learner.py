@@ -23,6 +23,7 @@ import pyarrow as pa
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.actions import ActionsState
+from stream_anomaly.console.recorder import record_past
 from stream_anomaly.durations import MINUTE
 from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.errors import InputError
@@ -32,6 +33,7 @@ from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.live.background import in_background
 from stream_anomaly.runners.live.past import Past
 from stream_anomaly.saved import into, whole
+from stream_anomaly.state.folder import StateFolder
 from stream_anomaly.state.journal import Cursor, Step
 from stream_anomaly_connectors.sources.merged import Merged
 
@@ -41,7 +43,7 @@ log = logging.getLogger(__name__)
 class Learner:
     """`outcome` is set once it has caught up. Then `finish` takes the last few steps."""
 
-    def __init__(self, service: Pipeline, sources: Merged, cursor: Cursor, folder: Path) -> None:
+    def __init__(self, service: Pipeline, sources: Merged, cursor: Cursor, folder: StateFolder) -> None:
         assert service.latest is not None
         self._wanted = dict(service.state.to_learn)
         self._filters, self._config = service.engine.config.filters, service.engine.config.only(self._wanted)
@@ -51,7 +53,8 @@ class Learner:
         cuts = {part.number: service.latest_of(part.number) for part in self._parts}
         self._cancelled = threading.Event()
         self._past = Past(self._config.model_copy(update={"grace": service.grace}), cuts, self._cancelled)
-        self._steps = _Spool(folder)
+        record_past(self._past.pipeline.engine, service.engine, folder.scores)
+        self._steps = _Spool(folder.path)
         self._overlap: dict[int, int] = {}  # by source: rows up to this time are in the past already
         self._alerts: list[Alert] = []  # of the steps
         self._told: set[tuple[str, ...]] = set()  # the series for which the service has fired meanwhile

@@ -38,7 +38,7 @@ class Learning:
             log.info(
                 "learning the past for %s; all monitors go on meanwhile", ", ".join(pipeline.state.to_learn)
             )
-            self._learner = Learner(pipeline, sources, self._checkpointer.cursor, self._folder.path)
+            self._learner = Learner(pipeline, sources, self._checkpointer.cursor, self._folder)
 
     def cancel(self, timeout: float = 0) -> None:
         learner, self._learner, self._failure = self._learner, None, None

@@ -28,15 +28,18 @@ _MOST_SMALL, _SMALL_POINTS = 32, 1024
 Thin = Callable[[StoredPoints], StoredPoints]
 
 
-def add(connection: sqlite3.Connection, points: StoredPoints, least_tier: int = _SMALL) -> None:
+def add(
+    connection: sqlite3.Connection, points: StoredPoints, old_until: int, least_tier: int = _SMALL
+) -> None:
     """The points are in order of series."""
     if not len(points):
         return
     shard, time = points["series"] // _SHARD, points["time"]
     bounds = bounds_of(shard[1:] != shard[:-1])
     starts, data = bounds[:-1], points.view(np.uint8).reshape(len(points), -1)
-    tiers = np.maximum(np.diff(bounds) > _SMALL_POINTS, least_tier)
-    columns = shard[starts], tiers, np.minimum.reduceat(time, starts), np.maximum.reduceat(time, starts)
+    lasts = np.maximum.reduceat(time, starts)
+    tiers = np.where(np.diff(bounds) > _SMALL_POINTS, np.where(lasts < old_until, _OLD, _MERGED), _SMALL)
+    columns = shard[starts], tiers.clip(least_tier), np.minimum.reduceat(time, starts), lasts
     contents = (data[start:end].data for start, end in pairwise(bounds.tolist()))
     rows = zip(*(column.tolist() for column in columns), contents, strict=True)
     connection.executemany("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", rows)
@@ -56,7 +59,7 @@ def latest(connection: sqlite3.Connection) -> int | None:
 
 
 def compact(connection: sqlite3.Connection, now: int, thin: Thin, most_bytes: int) -> None:
-    """Commits whenever it has rewritten `most_bytes`, so that SQLite's log stays small."""
+    """Commits whenever it has rewritten `most_bytes`, so that no reader waits long."""
     connection.execute("DELETE FROM blocks WHERE tier IN (0, 1, 2) AND last < ?", (now - KEPT_FOR,))
     aged = f"SELECT DISTINCT shard FROM blocks WHERE tier IN (0, 1) AND last < {now - RECENT - AGED_EVERY}"
     crowded = f"SELECT shard FROM blocks WHERE tier = 0 GROUP BY shard HAVING count(*) >= {_MOST_SMALL}"
@@ -68,7 +71,7 @@ def compact(connection: sqlite3.Connection, now: int, thin: Thin, most_bytes: in
             connection.execute(f"DELETE FROM {own}", shard)
             size += sum(len(data) for (data,) in rows)
             if size > most_bytes or shard == due[-1]:
-                add(connection, thin(_joined(parts)), tier)
+                add(connection, thin(_joined(parts)), now - RECENT, tier)
                 connection.commit()
                 parts, size = [], 0
 

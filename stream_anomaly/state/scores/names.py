@@ -47,6 +47,10 @@ def number_of(connection: sqlite3.Connection, series: str) -> int | None:
     return int(row[0]) if row else None
 
 
+def has_monitor(connection: sqlite3.Connection, monitor: str) -> bool:
+    return bool(connection.execute("SELECT 1 FROM series WHERE monitor = ?", (monitor,)).fetchone())
+
+
 def find(connection: sqlite3.Connection, series: str) -> tuple[int, Named] | None:
     row = connection.execute(f"SELECT number, {_COLUMNS} FROM series WHERE id = ?", (series,)).fetchone()
     return (row[0], _named(*row[1:])) if row else None

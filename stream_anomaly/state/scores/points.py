@@ -43,11 +43,11 @@ class Resolution(NamedTuple):
         return cls(*(next((own for own in _WIDTHS if own >= width), _WIDTHS[-1]) for width in (recent, old)))
 
 
-def thinned(points: StoredPoints, latest: int, resolution: Resolution) -> StoredPoints:
+def thinned(points: StoredPoints, oldest: int, old_until: int, widths: Resolution) -> StoredPoints:
     """In order of series. Each series' points must be in time order."""
     order = points["series"].argsort(kind="stable")
     kept = np.empty_like(points)
-    return kept[: _thin(points, order, latest - KEPT_FOR, latest - RECENT, *resolution, kept)]
+    return kept[: _thin(points, order, oldest, old_until, *widths, kept)]
 
 
 @kernel

@@ -4,7 +4,7 @@ import { plotlyLoaded } from "dom";
 import { scrollOnSwipe } from "touch";
 
 const AROUND = 72; // points on either side of an incident
-const TICK_WIDTH = 85; // pixels
+export const TICK_WIDTH = 85; // pixels
 export const HOW_TO_ZOOM = matchMedia("(pointer: coarse)").matches ? "Swipe sideways to zoom" : "Drag to zoom, double-click to go back";
 
 export class Chart {
@@ -73,7 +73,7 @@ export class Chart {
   }
 }
 
-function heights({ x, traces }, [from, to]) {
+export function heights({ x, traces }, [from, to]) {
   let low = Infinity, high = -Infinity;
   for (const trace of traces) {
     (trace.x ?? x).forEach((time, i) => {

@@ -1,7 +1,7 @@
 // Builds elements. Text from the data enters the page only as text nodes, and never reaches plotly.
 
 // Plotly's script is large and comes last, so that the rest of the page shows first.
-export const plotlyLoaded = new Promise((done) => (window.Plotly || document.readyState === "complete" ? done() : addEventListener("load", done)));
+export const plotlyLoaded = new Promise((done) => (window.Plotly ? done() : addEventListener("load", done)));
 
 export const byId = (id) => document.getElementById(id);
 

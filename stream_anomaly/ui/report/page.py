@@ -12,9 +12,10 @@ import numpy as np
 from stream_anomaly.engine import wording
 from stream_anomaly.engine.alert_builder import digest
 from stream_anomaly.runners.replay import Replayed
-from stream_anomaly.ui.chart import MILLISECOND, POINT, STYLE, ChartPoints, chart, zone_rules
+from stream_anomaly.ui.chart import MILLISECOND, POINT, SHADING_AXIS, ChartPoints, chart, zone_rules
 from stream_anomaly.ui.incident import ENDINGS, Incident
 from stream_anomaly.ui.pages import standalone
+from stream_anomaly.ui.plots.style import CONFIG, FONT
 from stream_anomaly.ui.report.incidents import incidents_of, strongest_first
 from stream_anomaly.ui.report.recording import (
     CausePoints,
@@ -74,7 +75,7 @@ def _content(replayed: Replayed, source: str, selection: _Selection, budget: int
         "incidents": list(_rows(selection.incidents[:MOST_INCIDENTS], shown)),
         "series": [_series(entry) for entry in shown],
         "zone": zone_rules(replayed.engine.config.timezone, times),
-        "plot": STYLE,
+        "plot": {"config": CONFIG, "font": FONT, "shadingAxis": SHADING_AXIS},
     }
 
 

@@ -48,7 +48,7 @@ async function render() {
 }
 
 function adopt(overview) {
-  Object.assign(service, overview, { clock: Object.assign(service.clock ?? new Clock(overview.zone), new Clock(overview.zone)) });
+  Object.assign(service, overview, { clock: new Clock(overview.zone) });
   update("clock", `${when(service.now)} ${service.timezone}`);
   byId("to-actions").hidden = !service.actions;
 }

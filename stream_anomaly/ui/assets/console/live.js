@@ -2,43 +2,33 @@
 
 import { read, replace, spanIn, url } from "address";
 import { get } from "api";
-import { Chart, HOW_TO_ZOOM } from "chart";
+import { HOW_TO_ZOOM } from "chart";
 import { amount, byId, element } from "dom";
+import { Drawing } from "drawing";
 import { sentence, service, update } from "parts";
 
 const LAST = ["1h", "6h", "1d", "1w", "2w"];
-const HOLD = 2500; // milliseconds after the reader's last move on the chart, in which it is not drawn again
 
-let chart, drawn = {}, touched = 0;
-for (const type of ["pointermove", "pointerdown"]) byId("chart").addEventListener(type, () => (touched = Date.now()));
-
-// Plotly's script is large, so pages without a chart don't wait for it.
-let loading;
-export const loadPlotly = () => (loading ??= new Promise((onload, fail) => {
-  const onerror = () => ((loading = null), fail(new Error("plotly did not load")));
-  document.head.append(element("script", { src: import.meta.resolve("plotly.min"), onload, onerror }));
-}));
+const drawing = new Drawing(byId("chart"), byId("legend"), (span) => (replace({ zoom: span?.join("_") }), service.refresh()));
+let drawn;
 
 // Resolves to the series with its chart and incidents, or to why it has none.
-export async function loadChart(series, { zoom, incident }) {
+export function loadChart(series, { zoom, incident }) {
   const [start, end] = spanIn(zoom) ?? [];
   const asked = get(`series/${encodeURIComponent(series)}/chart`, { start, end, incident, last: LAST.includes(zoom) ? zoom : undefined });
-  const refused = (error) => ([400, 404].includes(error.status) ? { why: sentence(error.message) } : Promise.reject(error));
-  return (await Promise.all([asked.catch(refused), loadPlotly()]))[0];
+  return asked.catch((error) => ([400, 404].includes(error.status) ? { why: error.message } : Promise.reject(error)));
 }
 
-export function drawChart({ id, name = "Chart", chart: data = {}, why }, { zoom = "", incident }) {
+export function drawChart({ id, name = "Chart", chart = {}, why }, { zoom = "", incident }) {
   const choices = [["", incident ? "Incident" : "Latest"], ...LAST.map((last) => [last, last])];
   update("name", name);
   update("zooms", ...choices.map(([own, text]) =>
     element("a", { id: `zoom-${own}`, href: url({ ...read(), zoom: own }), ariaCurrent: own === zoom ? "true" : null }, text)));
-  const points = data.drawn < data.whole ? `${amount(data.drawn)} of ${amount(data.whole)} points` : `${amount(data.whole ?? 0)} points`;
-  update("hint", why ?? (data.x ? `${points}, in ${service.timezone}. ${HOW_TO_ZOOM}.` : "There are no points in this span."));
+  const points = chart.drawn < chart.whole ? `${amount(chart.drawn)} of ${amount(chart.whole)} points` : `${amount(chart.whole ?? 0)} points`;
+  update("hint", why ? sentence(why) : chart.x ? `${points}, in ${service.timezone}. ${HOW_TO_ZOOM}.` : "There are no points in this span.");
   byId("zooms").hidden = Boolean(why);
-  byId("chart").hidden = !data.x;
-  const next = { choice: [id, incident, zoom].join(), content: JSON.stringify(data) };
-  if (!data.x || (next.choice === drawn.choice && (next.content === drawn.content || Date.now() < touched + HOLD))) return;
-  drawn = next;
-  chart ??= new Chart(byId("chart"), service.clock, service.plot, (span) => (replace({ zoom: span?.join("_") }), service.refresh()));
-  chart.show(data, data.span);
+  byId("chart").hidden = byId("legend").hidden = !chart.x;
+  const choice = [id, incident, zoom].join();
+  if (chart.x) drawing.show(chart, service.clock, choice !== drawn);
+  drawn = choice;
 }

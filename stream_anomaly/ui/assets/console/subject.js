@@ -4,7 +4,7 @@ import { ackButton, actionRow, expectedButton, silenceButton } from "actions";
 import { url } from "address";
 import { get, Refusal } from "api";
 import { badge, byId, element, shareBars } from "dom";
-import { drawChart, loadChart, loadPlotly } from "live";
+import { drawChart, loadChart } from "live";
 import { bar, card, incidentRow, muted, note, row, service, tag, tagsOf, timesOf, update, when } from "parts";
 
 const isWatched = (monitor) => service.actions && service.monitors.some(({ name }) => name === monitor);
@@ -15,7 +15,7 @@ export const incidentPage = {
   async load(asked) {
     const asking = get(`incidents/${encodeURIComponent(asked.incident)}`);
     const optional = (error) => (error.status === 404 ? [] : Promise.reject(error)); // Spark has no actions
-    const [incident, actions] = await Promise.all([asking, get("actions", { all: true }).catch(optional), loadPlotly()]);
+    const [incident, actions] = await Promise.all([asking, get("actions", { all: true }).catch(optional)]);
     const chosen = incident.charts.find(({ series }) => series === asked.column) ?? incident.charts[0];
     const causes = [incident.action?.id, ...incident.alerts.map(({ withheld_by }) => withheld_by)];
     const own = actions.filter((action) => action.incident === incident.incident || causes.includes(action.id));
@@ -50,7 +50,7 @@ export const seriesPage = {
   tab: "to-search",
   async load(asked) {
     const series = await loadChart(asked.series, asked);
-    if (series.why) throw new Refusal(404, series.why.slice(0, -1));
+    if (series.why) throw new Refusal(404, series.why);
     return series;
   },
   draw(series, asked) {
