@@ -71,7 +71,7 @@ def rate(file: str, series: int, step: int, points: int, console: dict[str, int]
 
 
 def cost(scale: float) -> None:
-    """No point is thinned out of series that have one a second. CSV is read fastest, so it is the worst case."""
+    """The worst case is CSV, which is read fastest, with 200 series, of which every point is kept."""
     for file, series, step in (("rows.jsonl", 200, 1), ("rows.csv", 200, 1), ("rows.csv", 2000, 60)):
         without, keeping = (rate(file, series, step, int(2e6 * scale), own) for own in ({"disk": 0}, {}))
         what = f"keeping scores: {file}, {series:,} series, a point each {step} s"

@@ -42,7 +42,7 @@ def commands(page):
     words = [shlex.split(line.removeprefix("uv run "), comments=True) for line in lines]
     ours = [own[1:] for own in words if own[:1] == ["stream-anomaly"]]
     live = ("run", "check", "console", "incidents", "ack", "silence", "expected", "actions", "undo")
-    return [own for own in ours if own[0] not in live and "spark" not in own]
+    return [own for own in ours if own[0] not in live and not {"spark", "--live"} & set(own)]
 
 
 @pytest.mark.parametrize(
