@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from stream_anomaly.console.http import CpuBudget
 
 from stream_anomaly.console import access
+from stream_anomaly.http_server import CpuBudget
 from tests.console.conftest import Service, history, write
 from tests.services import until
 

@@ -51,7 +51,7 @@ def add(store, count, times, values=None, names="h"):
 
 def test_every_figure_comes_back_from_memory_from_the_file_and_after_a_restart(store, tmp_path):
     frame = merged(*(series(noise(2000, 1e12, seed=seed), host=f"h{seed}") for seed in range(20)))
-    frame.loc[30_003, "value"] += 50
+    frame.loc[30_003, "value"] *= 1.5
     engine, tables = recording(store, POINTS)
 
     def check(store):
