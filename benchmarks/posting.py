@@ -19,6 +19,7 @@ import numpy as np
 
 from benchmarks.live import COUNTS, EVENT, POINTS, now_ms
 from benchmarks.timing import compare, report
+from stream_anomaly.disk import sync
 from tests.live.harness import Running
 from tests.services import free_address, until
 
@@ -55,7 +56,7 @@ def post(address: str, bodies: list[bytes]) -> list[float]:
 
 
 def plain_server(address: str) -> None:
-    """Starlette, json and a River scorer for each key. It writes nothing to disk."""
+    """Starlette, json and a River scorer for each key. It too syncs each body to disk before it answers."""
     import uvicorn
     from river import anomaly
     from starlette.applications import Starlette
@@ -65,7 +66,9 @@ def plain_server(address: str) -> None:
     scorers: dict[str, Any] = {}
 
     async def events(request: Any) -> Response:
-        for event in json.loads(await request.body()):
+        log.write(body := await request.body())
+        sync(log)
+        for event in json.loads(body):
             scorer = scorers.get(event["page"]) or scorers.setdefault(event["page"], anomaly.GaussianScorer())
             scorer.score_one(None, event["value"])
             scorer.learn_one(None, event["value"])
@@ -73,7 +76,8 @@ def plain_server(address: str) -> None:
 
     host, port = address.split(":")
     app = Starlette(routes=[Route("/events", events, methods=["POST"])])
-    uvicorn.run(app, host=host, port=int(port), log_level="error")
+    with tempfile.TemporaryFile() as log:
+        uvicorn.run(app, host=host, port=int(port), log_level="error")
 
 
 def plain_rate(count: int) -> float:

@@ -27,7 +27,6 @@ class Endpoint:
         self._in_memory = 0  # bytes of the requests that have yet to be answered
         self._waiting: list[Batch] = []
         self._next_commit: asyncio.Task[bool] | None = None
-        self._writing = asyncio.Lock()
         routes = [Route("/events", self._post, methods=["POST"])]
         self.app = Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
         self.app.router.redirect_slashes = False
@@ -89,9 +88,9 @@ class Endpoint:
             raise HTTPException(503, "the events can't be stored; send them again", _RETRY)
 
     async def _commit(self) -> bool:
-        async with self._writing:
-            batches, self._waiting, self._next_commit = self._waiting, [], None
-            return await asyncio.to_thread(self._spool.append, batches)
+        """It blocks the server, since another thread would have to wait twice for the interpreter's lock."""
+        batches, self._waiting, self._next_commit = self._waiting, [], None
+        return self._spool.append(batches)
 
 
 async def _refusal(_: Request, error: Exception) -> Response:
