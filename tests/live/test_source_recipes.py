@@ -115,7 +115,7 @@ def test_a_wrong_list_is_refused_by_name(source, words):
         wiring.make_source(Config.parse({"source": source}), "Spark")
 
 
-def test_posting_with_curl(tmp_path):
+def test_posting_with_curl(tmp_path, cli, monkeypatch):
     address, token = free_address(), {"EVENTS_TOKEN": "s3cret-token"}
     with Running(tmp_path, recipe(SOURCES, 1, **{"127.0.0.1:8080": address}) | SINK, **token) as run:
         run.ready()
@@ -126,10 +126,23 @@ def test_posting_with_curl(tmp_path):
         answer = subprocess.check_output(["sh", "-c", command], env={"PATH": os.environ["PATH"]} | token)
         assert json.loads(answer) == {"accepted": 1}
         assert [alert["value"] for alert in until(lambda: firing(tmp_path), 180)] == [950]
+        monkeypatch.chdir(tmp_path), monkeypatch.setenv(*token.popitem())
+        assert f"ok      source: the events posted to {address}" in cli("check", "config.yaml").out
         assert (run.metric("skipped_rows_total"), run.stop()) == (1, 0)
     assert json.loads((tmp_path / "state/dead-letters.jsonl").read_text())["message"] == "{oops"
     files = [path for path in (tmp_path / "state").rglob("*") if path.is_file()]
     assert "s3cret" not in run.log and not any(b"s3cret" in path.read_bytes() for path in files)
+
+
+def test_a_first_batch_that_the_config_does_not_fit_stops_nothing(tmp_path):
+    content = {"source": {"type": "http", "listen": 0}, "time": "time", "monitors": [POINTS]}
+    with Running(tmp_path, content) as run:
+        url = run.said(r"taking events at (\S+)")[1]
+        httpx.post(url, json=[{"hello": "world"}] * 50, trust_env=False, timeout=60)
+        run.said("no field 'time'")
+        httpx.post(url, json=point(int(time.time())), trust_env=False, timeout=60)
+        until(lambda: run.metric("series"), 180)
+        assert (run.metric("skipped_rows_total"), run.stop()) == (50, 0)
 
 
 def test_each_posted_event_counts_once_through_kills(tmp_path):

@@ -15,6 +15,9 @@ import yaml
 
 import stream_anomaly as sa
 from stream_anomaly.alert import Alert
+from stream_anomaly_connectors.sources.follow import File
+from stream_anomaly_connectors.sources.live import Source
+from stream_anomaly_connectors.sources.merged import Merged
 from tests.helpers import noise, series
 from tests.live.harness import NOON, POINTS, Simulation, point, points
 from tests.stored import cases
@@ -124,6 +127,15 @@ def test_the_folder_of_a_crashed_service(tmp_path):
     assert run.alerts[:7] == expected[:7]
     assert run.checkpointer.cursor.position == {"at": run.now * 10**9}
     assert_goes_on(go_on(run), expected)
+
+
+def test_its_source_keeps_its_position_when_others_are_added(tmp_path):
+    class Own(Source):
+        open = describe = lambda *_: "a source that can't tell its positions"
+
+    position = crashed(tmp_path).checkpointer.cursor.position
+    parts, _ = Merged([File(path="rows.csv"), Own()]).parts(position)
+    assert [(part.number, own) for part, own in parts] == [(1, {}), (0, position)]
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])

@@ -54,5 +54,6 @@ class Intakes:
         config = self._config.model_copy(update={name: own for name, own in given.items() if own})
         intake = self.by_source[part.number] = Intake(config, self._set_aside, self._earlier.get(part.number))
         intake.proven = self.is_lenient or (self.proven and (part.number in self._earlier or not part.number))
+        intake.proven |= part.source.is_pushed  # or one bad batch in its spool would stop every start
         intake.is_shared = part.is_shared
         return intake
