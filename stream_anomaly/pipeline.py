@@ -207,7 +207,9 @@ class Pipeline:
         return paused if self.state.feed.gaps.reconnecting else paused - {slowest[0]}
 
     def snapshot(self, changed_only: bool = False) -> Saved:
-        """Copies of all state, by name. With `changed_only`, None stands for an array as last saved."""
+        """Copies of all state, by name. With `changed_only`, None stands for an array as last saved, and
+        the detectors' arrays are copied only when `np.asarray` reads them, once, on any thread.
+        """
         return self.event_time() | into("engine", self.engine.save(changed_only))
 
     def event_time(self, **changes: Any) -> Saved:

@@ -23,7 +23,7 @@ from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.saved import encode
 from stream_anomaly.state.journal import Cursor, cursor_in
 from stream_anomaly.zone import as_nanoseconds
-from stream_anomaly_connectors.sources.files.columnar import TableReader
+from stream_anomaly_connectors.sources.files.columnar import TableReader, batches_of
 
 
 class Stream:
@@ -57,14 +57,13 @@ class Stream:
         """A DataFrame, an Arrow-compatible table or a list of dicts."""
         if not len(table := as_table(rows)):
             return []
-        reader = TableReader(table, "the batch")
-        sample = reader.sample()
         if self._parser is None:
             if not self._zone_given and (zone := zone_of(table, self._config.time)) not in ("UTC", "+00:00"):
                 raise InputError(f"the times are in {zone}; give Stream the `timezone` that seasons follow")
+            sample = TableReader(table, "the batch").sample()
             self._parser = Parser(self._config.request(), sample, inferred=self._inferred)
-        parts = [self._parser(chunk.rows, self.skipped) for chunk in reader.chunks(sample.schema.names)]
-        return self._pipeline.step(pa.concat_batches(parts))
+        parts = [self._parser(part, self.skipped) for part in batches_of(table, "the batch")]
+        return self._pipeline.step(parts[0] if len(parts) == 1 else pa.concat_batches(parts))
 
     def advance(self, time: datetime | str) -> list[Alert]:
         """No earlier row is to come, so a silent stream closes its buckets and raises no_data."""

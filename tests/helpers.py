@@ -58,7 +58,7 @@ def run_engine(monitors, frame, cuts=(), restart=False, **config):
         alerts += engine.feed(rows.slice(start, end - start), until=rows["time"][end - 1].as_py())
         if restart:
             saved = {
-                name: saved[name] if new is None else new
+                name: saved[name] if new is None else np.asarray(new)
                 for name, new in engine.save(changed_only=True).items()
             }
             engine = Engine(config, tables.append)

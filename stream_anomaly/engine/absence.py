@@ -47,7 +47,7 @@ class Absence:
         """Ends an incident that may be long over. A series that was missing is awaited again."""
         self._alerts.resolve(self._readings.bare(series, time, (time, -1)), slot, "expired")
         if slot == "no_data":
-            self._timeline.series["due"][series] = time
+            self._timeline.await_again(series, time)
 
     def _check(self, series: int, until: int) -> None:
         own = self._timeline.series[series]

@@ -47,14 +47,14 @@ class Arrivals:
         """Points in any order, brought into the order that this class promises."""
         if (self.series[1:] >= self.series[:-1]).all():
             return self
-        order = _order_by(self.series, np.zeros(self.series.max() + 2, np.int64), np.empty_like(self.series))
-        return self.take(order)
+        if (highest := self.series.max()) > 16 * len(self):  # a counting sort would visit all series
+            return self.take(self.series.argsort(kind="stable"))
+        return self.take(_order_by(self.series, np.zeros(highest + 2, np.int64), np.empty_like(self.series)))
 
     @cached_property
     def runs(self) -> tuple[Ints, Ints]:
         """Each run's series, and the bounds of the runs."""
-        bounds = bounds_of(self.series[1:] != self.series[:-1]) if len(self) else np.zeros(1, np.int64)
-        return self.series[bounds[:-1]], bounds
+        return _runs(self.series)
 
 
 def joined(parts: Sequence[Arrivals]) -> Arrivals:
@@ -76,6 +76,17 @@ def grown(state: NDArray[Any], rows: int) -> NDArray[Any]:
     larger = np.zeros(max(rows, 2 * len(state)), state.dtype)
     larger[: len(state)] = state
     return larger
+
+
+@kernel
+def _runs(series: Ints) -> tuple[Ints, Ints]:
+    numbers, bounds, count = np.empty(len(series), np.int64), np.empty(len(series) + 1, np.int64), 0
+    for i, number in enumerate(series):
+        if not i or number != series[i - 1]:
+            numbers[count], bounds[count] = number, i
+            count += 1
+    bounds[count] = len(series)
+    return numbers[:count], bounds[: count + 1]
 
 
 @kernel

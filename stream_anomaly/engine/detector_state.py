@@ -1,25 +1,28 @@
-"""Judges points on arrival. The state is in blocks, to grow without copying and be saved in parts."""
+"""Judges points on arrival, with a detector and what it has learnt of each series."""
 
-import mmap
+import os
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
+from stream_anomaly.engine.blocks import Blocks
 from stream_anomaly.engine.judged import Judged, kept_rows
 from stream_anomaly.errors import InputError
-from stream_anomaly.jit import kernel
 from stream_anomaly.online import Detector
+from stream_anomaly.online.detector import CompiledDetector
 from stream_anomaly.points import Floats, Ints, Points, Saved, State, Verdicts
 from stream_anomaly.saved import Stored, by_name
 from stream_anomaly.zone import to_local
 
-_BLOCK_BYTES = 4_000_000
-_MOST_ROWS = 1024
+_THREADS = min(os.cpu_count() or 1, 4)
+_POINTS_FOR_THREADS = 30_000
+_PARTS = 4 * _THREADS  # so that a thread that shares its core takes fewer
 
 
 class DetectorState:
@@ -33,12 +36,8 @@ class DetectorState:
     ) -> None:
         self._detector, self._zone, self._kept, self._stretch = detector, zone, monitor.kept, stretch
         self._about = (monitor.aggregate in ("count", "sum", "distinct"), monitor.alert.new_normal_after or 0)
-        self._row = detector.allocate(1, columns)
-        self.row_bytes = sum(array.nbytes for array in self._row.values())
-        self._rows = min(max(_BLOCK_BYTES // self.row_bytes, 1), _MOST_ROWS)
-        self._blocks: dict[int, State] = {}
-        self._used: dict[int, int] = {}  # rows of each block
-        self._changed: set[int] = set()
+        self._blocks = Blocks(detector.allocate(1, columns))
+        self.row_bytes = self._blocks.row_bytes
 
     def judge(self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None) -> Judged:
         # A total is judged as if its bucket had the usual length, which a clock change can alter.
@@ -59,88 +58,52 @@ class DetectorState:
         return None
 
     def forget(self, series: Ints) -> None:
-        for number, row in zip(*(part.tolist() for part in np.divmod(series, self._rows)), strict=True):
-            if row < self._used.get(number, 0):
-                for array in self._block(number, row + 1).values():
-                    array[row] = np.zeros((), array.dtype)
+        if len(series := series[series < len(self._blocks)]):
+            for start, end in pairwise(self._blocks.split(series)):
+                self._blocks.change(series[start:end], _clear)
 
     def save(self, changed_only: bool) -> Saved:
-        """Each block is named by its first series."""
-        changed, self._changed = self._changed, set()
-        return {
-            f"{number * self._rows}/{name}": _sparse_copy(array[: self._used[number]])
-            if number in changed or not changed_only
-            else None
-            for number, block in self._blocks.items()
-            for name, array in block.items()
-        }
+        return self._blocks.save(changed_only)
 
     def restore(self, state: Stored) -> None:
         """An array that the save lacks starts at zero. The saved blocks may have another size."""
         for path in state:
             first, name = path.split("/")
-            if name not in self._row:
+            if (row := self._blocks.row.get(name)) is None:
                 continue
-            if (saved := state[path]).shape[1:] != self._row[name].shape[1:]:
+            if (saved := state[path]).shape[1:] != row.shape[1:]:
                 raise InputError(f"the state has other arrays than {self._detector.name} keeps; start afresh")
-            series, rest = int(first), by_name(saved, self._row[name].dtype)
-            while len(rest):
-                number, row = divmod(series, self._rows)
-                part, rest = np.split(rest, [self._rows - row])
-                _copy_pages(part, self._block(number, row + len(part))[name][row : row + len(part)])
-                series += len(part)
+            self._blocks.load(name, int(first), by_name(saved, row.dtype))
 
     def _detect(self, points: Points) -> Verdicts:
-        out = Verdicts.blank(*points.values.shape)
-        run = 0
-        while run < len(points.series):
-            number = int(points.series[run]) // self._rows
-            end = int(np.searchsorted(points.series, (number + 1) * self._rows))
-            rows, bounds = points.series[run:end] - number * self._rows, points.bounds[run : end + 1]
-            part = slice(bounds[0], bounds[-1])
-            cells = (points.time[part], points.local[part], points.step[part], points.values[part])
-            block = self._block(number, int(rows[-1]) + 1)
-            own = Points(rows, bounds - bounds[0], *cells, points.weight[part], *self._about)
-            self._detector.judge(block, own, out.part(part))
-            run = end
+        """Series are independent, and kernels release the GIL, so threads share a large batch."""
+        out, cuts = Verdicts.blank(*points.values.shape), self._blocks.split(points.series)
+        judge = partial(self._judge_runs, points, out)
+        if len(points.time) < _POINTS_FOR_THREADS or not isinstance(self._detector, CompiledDetector):
+            list(map(judge, pairwise(cuts)))
+        else:
+            even = points.bounds.searchsorted(np.arange(_PARTS) * len(points.time) // _PARTS).tolist()
+            with ThreadPoolExecutor(_THREADS, "judge") as threads:
+                list(threads.map(judge, pairwise(sorted({*cuts, *even}))))
         return out
 
-    def _block(self, number: int, rows: int) -> State:
-        if number not in self._blocks:
-            self._blocks[number] = {name: _untouched(row, self._rows) for name, row in self._row.items()}
-        self._used[number] = max(self._used.get(number, 0), rows)
-        self._changed.add(number)
-        return self._blocks[number]
+    def _judge_runs(self, points: Points, out: Verdicts, runs: tuple[int, int]) -> None:
+        series, bounds = points.series[runs[0] : runs[1]], points.bounds[runs[0] : runs[1] + 1]
+        part = slice(first := bounds.item(0), bounds.item(-1))
+        cells = (
+            points.time[part],
+            points.local[part],
+            points.step[part],
+            points.values[part],
+            points.weight[part],
+        )
+
+        def judge(state: State, rows: Ints) -> None:
+            self._detector.judge(state, Points(rows, bounds - first, *cells, *self._about), out.part(part))
+
+        self._blocks.change(series, judge)
 
 
-def _untouched(row: NDArray[Any], rows: int) -> NDArray[Any]:
-    """Zeros that take up memory only as a series' history grows. malloc's may be wiped already."""
-    pages = mmap.mmap(-1, max(rows * row.nbytes, 1), access=mmap.ACCESS_COPY)
-    return np.ndarray((rows, *row.shape[1:]), row.dtype, pages)
-
-
-def _sparse_copy(array: NDArray[Any]) -> NDArray[Any]:
-    """Less the last rows, if they are all zeros."""
-    used = _copy_pages(array, copy := _untouched(array[:1], len(array)))
-    return copy[: -(-used // max(array[:1].nbytes, 1))]
-
-
-def _copy_pages(source: NDArray[Any], zeros: NDArray[Any]) -> int:
-    """Leaves untouched the pages that would get only zeros. Returns where the last other one ends."""
-    source, zeros = (array.reshape(-1).view(np.uint8) for array in (source, zeros))
-    return _copy_nonzero(source, zeros, -(zeros.ctypes.data % mmap.PAGESIZE), mmap.PAGESIZE)
-
-
-@kernel
-def _copy_nonzero(source: NDArray[np.uint8], target: NDArray[np.uint8], first: int, page: int) -> int:
-    end = 0
-    for start in range(first, len(source), page):
-        own, copy = source[max(start, 0) : start + page], target[max(start, 0) : start + page]
-        bits = np.uint8(0)
-        for i in range(len(own)):
-            bits |= own[i]
-        if bits:
-            end = min(start + page, len(source))
-            for i in range(len(own)):
-                copy[i] = own[i]
-    return end
+def _clear(state: State, rows: Ints) -> None:
+    for array in state.values():
+        array[rows] = np.zeros((), array.dtype)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stream_anomaly.jit import kernel
 from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.parsing.cells import as_text
 from stream_anomaly.points import Ints
 
 Key = tuple[str, ...]
@@ -20,6 +20,8 @@ class KeyIndex:
         self.keys = [None if key is None else tuple(key) for key in keys]  # None marks a number that is free
         self._numbers = {key: number for number, key in enumerate(self.keys) if key is not None}
         self._free = [number for number, key in enumerate(self.keys) if key is None]
+        self.unconfirmed = set(self._numbers.values())
+        """Each new number joins these, for an owner that frees the unused ones without a look at all."""
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -34,20 +36,19 @@ class KeyIndex:
         """Each row's number. New keys get theirs in order of arrival, and REFUSED past the limit."""
         if not columns:
             return np.full(rows, self._number((), limit))
-        codes, firsts = _combined(columns)
-        taken = to_arrow(firsts)
-        keys = list(
-            zip(*(column.take(taken).cast(pa.string()).to_pylist() for column in columns), strict=True)
-        )
-        known = self._numbers
-        by_code = np.empty(codes.max(initial=0) + 1, np.int64)
-        by_code[codes[firsts]] = [known[key] if key in known else self._number(key, limit) for key in keys]
+        codes, count, firsts = _combined(columns)
+        keys = list(zip(*[_texts(column, firsts) for column in columns], strict=True))
+        if None in (numbers := list(map(self._numbers.get, keys))):
+            numbers = [self._number(key, limit) for key in keys]
+        by_code = np.empty(count, np.int64)
+        by_code[codes[firsts]] = numbers
         return by_code.take(codes)
 
     def release(self, number: int) -> None:
         if (key := self.keys[number]) is not None:
             del self._numbers[key]
             self.keys[number] = None
+            self.unconfirmed.discard(number)
             heapq.heappush(self._free, number)
 
     def _number(self, key: Key, limit: int) -> int:
@@ -57,24 +58,34 @@ class KeyIndex:
                 self.keys.append(None)
             number = self._numbers[key] = heapq.heappop(self._free)
             self.keys[number] = key
+            self.unconfirmed.add(number)
         return self._numbers.get(key, REFUSED)
 
 
 def combined(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     """Numbers the rows' combinations. Returns each row's number, and the first row of each."""
-    return _combined([to_arrow(np.ascontiguousarray(own)) for own in columns])
+    codes, _, firsts = _combined([to_arrow(np.ascontiguousarray(own)) for own in columns])
+    return codes, firsts
 
 
-def _combined(columns: Sequence[pa.Array]) -> tuple[Ints, Ints]:
+def _texts(column: pa.Array, rows: Ints) -> list[str]:
+    if isinstance(column, pa.DictionaryArray):
+        column, rows = column.dictionary, to_numpy(column.indices)[rows]
+        if len(column) == len(rows):  # all are in use, as in a batch that was just parsed
+            return list(map(as_text(column).to_pylist().__getitem__, rows.tolist()))
+    return list(as_text(column.take(to_arrow(rows))).to_pylist())
+
+
+def _combined(columns: Sequence[pa.Array]) -> tuple[Ints, int, Ints]:
     codes, count = _codes(columns[0])
     for column in columns[1:]:
         more, kinds = _codes(column)
         codes, count = _codes(to_arrow(codes * kinds + more))
-    return codes, _first_rows(codes, np.zeros(count, np.bool_), np.empty(count, np.int64))
+    return codes, count, _first_rows(codes, np.zeros(count, np.bool_), np.empty(count, np.int64))
 
 
 def _codes(column: pa.Array) -> tuple[Ints, int]:
-    encoded = pc.dictionary_encode(column)
+    encoded = column if isinstance(column, pa.DictionaryArray) else column.dictionary_encode()
     return to_numpy(encoded.indices).astype(np.int64), len(encoded.dictionary)
 
 

@@ -173,14 +173,18 @@ class Monitor:
         self._flush(np.flatnonzero(self.timeline.series["points"]))
 
     def expire(self, time: int) -> None:
-        self._expire(
-            self.timeline.idle(self.buckets.closed_until if self.buckets else self.inhibition.horizon(time))
+        idle = self.timeline.idle(
+            self.buckets.closed_until if self.buckets else self.inhibition.horizon(time)
         )
-        in_use = np.flatnonzero(self.timeline.series["points"])
+        if len(idle):
+            self._expire(idle)
+        if not self.series.keys.unconfirmed:
+            return
+        waiting = np.zeros(0, np.int64)
         if self.buckets:
             counting = self.counters.read_since(self.buckets.closed_until - self._bucket_expiry)
-            in_use = np.concatenate((in_use, self.buckets.waiting_series(), counting))
-        self.series.release_all_but(in_use)
+            waiting = np.concatenate((self.buckets.waiting_series(), counting))
+        self.series.release_all_but(self.timeline.with_points(self.series.unconfirmed()), waiting)
 
     def _points(self, rows: pa.RecordBatch) -> Arrivals:
         row_bytes = self.judge.row_bytes + sum(own.state.itemsize for own in self.adjustments.values())
@@ -341,6 +345,7 @@ class Monitor:
     def _expire(self, series: Ints) -> None:
         self._close(series)
         self.timeline.series[series] = 0
+        self.series.keys.unconfirmed.update((series // self.series.per_key).tolist())
         self.incidents.forget(series)
         self.sources.forget(series)
         for own in self.adjustments.values():

@@ -99,7 +99,7 @@ def restore(monitor: Monitor, state: Stored) -> list[Open]:
     monitor.series.keys = KeyIndex(names.keys)
     slices_go_on = monitor.slices and monitor.slices.restore(within("slices", state))
     monitor.alerts.restore([own for own in names.open if slices_go_on or not own.of_slice])
-    monitor.timeline.series = by_name(state["timeline"], monitor.timeline.series.dtype)
+    monitor.timeline.restore(by_name(state["timeline"], monitor.timeline.series.dtype))
     monitor.incidents.series = by_name(state["incidents"], monitor.incidents.series.dtype)
     if "sources" in state:
         monitor.sources.bits = state["sources"].copy()

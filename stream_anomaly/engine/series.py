@@ -99,9 +99,13 @@ class Series:
         cells = rows[f"keep:{name}"].to_pylist()
         return np.array([cell if type(cell) in (int, float) else np.nan for cell in cells], np.float64)
 
-    def release_all_but(self, in_use: Ints) -> None:
-        """Frees the numbers of the keys that have none of these series."""
-        unused = np.ones(len(self.keys.keys), np.bool_)
-        unused[in_use // self.per_key] = False
-        for number in np.flatnonzero(unused).tolist():
+    def unconfirmed(self) -> Ints:
+        """The series of the keys that are new, or have lost a series, and so may have none in use."""
+        keys = np.fromiter(self.keys.unconfirmed, np.int64)
+        return (keys[:, None] * self.per_key + np.arange(self.per_key)).ravel()
+
+    def release_all_but(self, judged: Ints, waiting: Ints) -> None:
+        """Frees the numbers of the unconfirmed keys that have none of these series."""
+        self.keys.unconfirmed.difference_update((judged // self.per_key).tolist())
+        for number in self.keys.unconfirmed.difference(np.unique(waiting // self.per_key).tolist()):
             self.keys.release(number)

@@ -29,6 +29,7 @@ _SPACING_WINDOW = 4  # points, so that it follows a rate that falls in the eveni
 _SPACINGS = 24  # more than `_GAP_SIGMAS`, as so few points give only a rough mean
 _WIDEST_STEPS = 3.0
 _FEW_GAPS = 100  # the variance of fewer runs low, so it is inflated by this over their number
+_GROUP = 256  # series
 
 TIMELINE = np.dtype(
     [
@@ -70,6 +71,8 @@ class Timeline:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.series = np.zeros(0, TIMELINE)
+        # For each group of series, a time until which none is overdue or expired. It spares a look at all.
+        self._quiet_until = np.zeros(0, np.int64)
         self._idle_before = self._none_idle_until = MISSING
         self.awaited_from = NEVER  # the watermark: a later point that is out of order is still judged
 
@@ -77,9 +80,13 @@ class Timeline:
     def longest_expiry(self) -> int:
         return int(self.series["expiry"].max(initial=expiry_of(self.rules, self.rules.every)))
 
+    def restore(self, series: NDArray[Any]) -> None:
+        self.series, self._quiet_until = series, np.full(-(-len(series) // _GROUP), MISSING)
+
     def admit(self, points: Arrivals) -> Admitted:
         series, bounds = points.runs
         self.series = grown(self.series, int(series[-1]) + 1)
+        self._quiet_until = grown(self._quiet_until, -(-len(self.series) // _GROUP))
         count = len(points)
         out = Admitted(
             np.zeros(count, np.uint8),
@@ -89,6 +96,7 @@ class Timeline:
         )
         _admit(
             self.series,
+            self._quiet_until,
             self.rules,
             self.awaited_from,
             series,
@@ -99,8 +107,17 @@ class Timeline:
         return out
 
     def overdue(self, time: int) -> Ints:
-        due = self.series["due"]
-        return np.flatnonzero((due < time) & (due != MISSING) & (self.series["points"] > 0))
+        if not len(series := _past(self.series, self._quiet_until, time)):
+            return series
+        due = self.series["due"][series]
+        return np.extract((due < time) & (due != MISSING), series)
+
+    def await_again(self, series: int, due: int) -> None:
+        self.series["due"][series], self._quiet_until[series // _GROUP] = due, MISSING
+
+    def with_points(self, series: Ints) -> Ints:
+        series = series[series < len(self.series)]
+        return np.extract(self.series["points"][series], series)
 
     def had_stopped(self, series: int, time: int) -> bool:
         own = self.series[series]
@@ -108,7 +125,8 @@ class Timeline:
         return bool(timeout and own["last_real"] + timeout <= time)
 
     def idle(self, time: int) -> Ints:
-        return np.flatnonzero((self.expires() < time) & (self.series["points"] > 0))
+        series = _past(self.series, self._quiet_until, time)
+        return np.extract(self.expires(series) < time, series) if len(series) else series
 
     def newly_idle(self, time: int) -> Ints:
         """The series that have expired since the last call. One with a lone point has no incident to end."""
@@ -143,6 +161,7 @@ def expiry_of(rules: Rules, step: int) -> int:
 @kernel
 def _admit(
     state: NDArray[Any],
+    quiet_until: Ints,
     rules: Rules,
     awaited: int,
     series: Ints,
@@ -185,6 +204,27 @@ def _admit(
                 _expect_next(own, rules, time, weights[i])
                 if not rules.every and time < awaited < NEVER and own["timeout"]:
                     own["due"] = awaited + own["timeout"]  # its points come late, but they come
+        quiet_until[number // _GROUP] = min(quiet_until[number // _GROUP], _quiet_until(own))
+
+
+@kernel
+def _past(state: NDArray[Any], quiet_until: Ints, time: int) -> Ints:
+    """The series that are overdue or have expired."""
+    groups = np.flatnonzero(quiet_until < time)
+    found, count = np.empty(len(groups) * _GROUP, np.int64), 0
+    for group in groups:
+        quiet_until[group] = NEVER
+        for number in range(group * _GROUP, min((group + 1) * _GROUP, len(state))):
+            until = _quiet_until(state[number])
+            quiet_until[group], found[count] = min(quiet_until[group], until), number
+            count += until < time
+    return found[:count]
+
+
+@inline
+def _quiet_until(own: Any) -> int:
+    due = NEVER if own["due"] == MISSING else own["due"]
+    return int(min(due, own["last_real"] + own["expiry"]) if own["points"] else NEVER)
 
 
 @inline

@@ -1,7 +1,5 @@
 """Tells an outage from missing data: a gap after a replay, after a loss, or while the source was away."""
 
-from itertools import pairwise
-
 import msgspec
 import numpy as np
 
@@ -63,9 +61,11 @@ class Gaps(msgspec.Struct):
         return [(first, last) for first, last in parts if first < last and end - start > self._shortest]
 
     def learn(self, times: Ints, before: int) -> None:
-        latest = [before, *times[-_SPACED_ROWS:].tolist()][-_SPACED_ROWS:]
-        if steps := sorted(later - earlier for earlier, later in pairwise(latest) if later > earlier):
-            self.spacing = steps[len(steps) // 2]
+        latest = times[-_SPACED_ROWS:] if len(times) >= _SPACED_ROWS else np.concatenate(([before], times))
+        steps = (latest[1:] - latest[:-1]).view(np.uint64)[latest[1:] > latest[:-1]]
+        if len(steps):
+            steps.sort()
+            self.spacing = steps.item(len(steps) // 2)
 
     def forget(self, before: int) -> None:
         self.unreliable = [span for span in self.unreliable if span[1] > before]

@@ -38,7 +38,9 @@ class Lateness(msgspec.Struct):
 
     def _covering(self, bins: int, ignored: float) -> int:
         """A quarter more than the rows of the first bins need, but for a share of the latest ones."""
-        allowed = max(ignored * sum(self.counts), _FEW_ROWS)
+        if not (rows := sum(self.counts)):
+            return SHORTEST
+        allowed = max(ignored * rows, _FEW_ROWS)
         for place in range(bins - 1, 0, -1):
             if (allowed := allowed - self.counts[place]) < 0:
                 return _EDGES[place + 1]

@@ -33,12 +33,21 @@ class GuardState(msgspec.Struct):
 class TimestampGuard:
     def __init__(self, state: GuardState) -> None:
         self._state = state
-        self.held: pa.RecordBatch | None = None
+        self._held: list[pa.RecordBatch] = []
+        self._held_rows = 0
         self.first: int | None = None  # the first time that this object has let pass
 
     @property
+    def held(self) -> pa.RecordBatch | None:
+        return _joined(self._held) if self._held else None
+
+    @held.setter
+    def held(self, rows: pa.RecordBatch | None) -> None:
+        self._held, self._held_rows = ([], 0) if rows is None else ([rows], len(rows))
+
+    @property
     def held_from(self) -> int | None:
-        return None if self.held is None else int(self.held["time"][0].as_py())
+        return int(self._held[0]["time"][0].as_py()) if self._held else None
 
     def admit(
         self, rows: pa.RecordBatch | None, now: int | None = None, last: bool = False
@@ -47,8 +56,12 @@ class TimestampGuard:
 
         After the `last` rows, a jump that is still unconfirmed is refuted.
         """
-        if self.held is not None and (rows is not None or now is not None or last):
-            rows, self.held = self.held if rows is None else _joined(self.held, rows), None
+        if self._held and rows and now is None and not last and self._settles_nothing(rows):
+            self._held.append(rows)
+            self._held_rows += len(rows)
+            return None, None
+        if self._held and (rows is not None or now is not None or last):
+            rows, self.held = _joined(self._held if rows is None else [*self._held, rows]), None
         if rows is None:
             return None, None
         times, state = to_numpy(rows["time"]), self._state
@@ -64,6 +77,11 @@ class TimestampGuard:
             return rows, None
         self.held = rows.slice(int(np.argmax(fates == _HOLD))) if _HOLD in fates else None
         return rows.filter(to_arrow(fates == _PASS)), rows.filter(to_arrow(fates == _STRAY))
+
+    def _settles_nothing(self, rows: pa.RecordBatch) -> bool:
+        """More rows of the last held time. To join each small batch to the others takes quadratic time."""
+        time = to_numpy(self._held[-1]["time"])[-1]
+        return self._held_rows + len(rows) < _MOST_HELD and bool((to_numpy(rows["time"]) == time).all())
 
     def _start(self, times: Ints, trusted: int, last: bool, fates: Fates) -> int | None:
         """The time at which the stream starts, once that can be told. Far earlier rows are strays."""
@@ -82,9 +100,11 @@ class TimestampGuard:
         return middle
 
 
-def _joined(first: pa.RecordBatch, second: pa.RecordBatch) -> pa.RecordBatch:
+def _joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
     """A column may be plain text in one batch and a dictionary in the next."""
-    tables = [pa.table(list(map(plain, rows.columns)), rows.schema.names) for rows in (first, second)]
+    if len(parts) == 1:
+        return parts[0]
+    tables = [pa.table(list(map(plain, rows.columns)), rows.schema.names) for rows in parts]
     return pa.concat_tables(tables, promote_options="permissive").combine_chunks().to_batches()[0]
 
 

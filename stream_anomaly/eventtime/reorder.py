@@ -31,6 +31,9 @@ class ReorderBuffer:
             self._runs[start:] = [_joined(self._runs[start:])]
 
     def take(self, until: int = END) -> pa.RecordBatch | None:
+        if until == END:
+            runs, self._runs = self._runs, []
+            return _merged(runs)
         cuts = list(zip(self._runs, self._cuts(until), strict=True))
         self._runs = [run.slice(cut) for run, cut in cuts if cut < len(run)]
         return _merged([run.slice(0, cut) for run, cut in cuts if cut])

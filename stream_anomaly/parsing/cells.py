@@ -5,14 +5,18 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stream_anomaly.errors import InputError
+from stream_anomaly.jit import kernel
 from stream_anomaly.parsing.arrays import present, text_scalar, texts, to_arrow, to_numpy, whole
 from stream_anomaly.points import Flags
 
 _MISSING = r"(?i)^\s*(|nan|nat|n/a|#n/a|na|<na>|null|none|nil|\\N|-+|\.|\x{2013}|\x{2014})\s*$"
 _PADDING = " \t\r\n\0"
 _PROBE = 32
+_TO_TEXT = pc.CastOptions.safe(pa.string())  # making these takes longer than casting a small batch
+_PLAIN = {kind.id for kind in (pa.string(), pa.float64(), pa.int64(), pa.timestamp("ns"))}
 
 
 class Ambiguous(InputError):
@@ -22,10 +26,12 @@ class Ambiguous(InputError):
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """The column in one piece, with Arrow's many kinds of text and number narrowed to a few."""
     column = whole(column)
+    if column.type.id in _PLAIN:
+        return column
     if pa.types.is_dictionary(column.type):
         return plain(column.dictionary).take(column.indices)
     if column.type in (pa.large_string(), pa.string_view(), pa.null()):
-        return column.cast(pa.string())
+        return pc.call_function("cast", [column], _TO_TEXT)
     if column.type in (pa.binary(), pa.large_binary(), pa.binary_view()):
         with suppress(pa.ArrowInvalid):
             return column.cast(pa.string())
@@ -35,6 +41,8 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def as_text(column: pa.Array) -> pa.Array:
+    if pa.types.is_string(column.type):
+        return column
     if pa.types.is_floating(column.type):  # whole numbers, which a gap made floats, keep all their digits
         values = to_numpy(column, np.nan).astype(np.float64)
         is_whole = (values == np.trunc(values)) & (np.abs(values) < 2.0**63)
@@ -48,6 +56,8 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def tidy(text: pa.Array) -> pa.Array:
     """Without the differences that nobody can see: padding, no-break spaces, accents stored apart."""
+    if _is_tidy(*bytes_of(text)):
+        return text
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\N{NO-BREAK SPACE}", " ")
     return pc.ascii_trim(text, _PADDING)
@@ -60,6 +70,9 @@ def as_key(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         if not (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
             column = as_text(column)
         column = column.dictionary_encode(null_encoding="encode")
+        words = column.dictionary
+        if pa.types.is_string(words.type) and not words.null_count and _is_tidy(*bytes_of(words)):
+            return column
     spelt = pc.coalesce(tidy(as_text(plain(column.dictionary))), text_scalar("")).dictionary_encode()
     return pa.DictionaryArray.from_arrays(spelt.indices.take(column.indices), spelt.dictionary, safe=False)
 
@@ -70,11 +83,21 @@ def matches(text: pa.Array, pattern: str) -> Flags:
 
 def contains(text: pa.Array, character: str) -> bool:
     """Looks at the bytes, which is many times faster than going cell by cell."""
-    if not len(text):
-        return False
+    offsets, data = bytes_of(text)
+    return bool((data[offsets[0] : offsets[-1]] == ord(character)).any())
+
+
+def bytes_of(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """The bounds of the cells, and the bytes to which they refer."""
     _, offsets, data = text.buffers()
-    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
-    return bool((np.frombuffer(data or b"", np.uint8)[start:end] == ord(character)).any())
+    bounds = (
+        np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+        if len(text)
+        else np.zeros(1, np.int32)
+    )
+    letters = np.frombuffer(data or b"", np.uint8)
+    bounds.flags.writeable = letters.flags.writeable = False  # or a kernel would be compiled for both kinds
+    return bounds, letters
 
 
 def is_empty(column: pa.Array) -> Flags:
@@ -113,3 +136,15 @@ def show(column: pa.Array, row: int) -> str:
     """A cell for a message: short, quoted, and with control characters escaped."""
     cell = as_text(column.slice(row, 1))[0].as_py() or ""
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
+
+
+@kernel
+def _is_tidy(offsets: NDArray[np.int32], data: NDArray[np.uint8]) -> bool:
+    """Whether all is ASCII, and no cell starts or ends with a space or a control character."""
+    bits = np.uint8(0)
+    for byte in data[offsets[0] : offsets[-1]]:
+        bits |= byte
+    for i in range(len(offsets) - 1):
+        if offsets[i] < offsets[i + 1] and min(data[offsets[i]], data[offsets[i + 1] - 1]) <= 32:
+            return False
+    return bool(bits < 128)

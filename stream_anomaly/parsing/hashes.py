@@ -6,19 +6,15 @@ from numpy.typing import NDArray
 
 from stream_anomaly.jit import kernel
 from stream_anomaly.parsing.arrays import to_numpy
-from stream_anomaly.parsing.cells import as_key
+from stream_anomaly.parsing.cells import as_key, bytes_of
 from stream_anomaly.points import Floats
 
 
 def as_hashes(column: pa.Array) -> Floats:
     """Spread evenly between 0 and 1, and NaN where blank. Cells that would be one key have one hash."""
     keys = as_key(column)
-    words = keys.dictionary
-    _, offsets, data = words.buffers()
-    hashes = np.empty(len(words))
-    _hash(
-        np.frombuffer(offsets or b"", np.int32)[words.offset :], np.frombuffer(data or b"", np.uint8), hashes
-    )
+    hashes = np.empty(len(keys.dictionary))
+    _hash(*bytes_of(keys.dictionary), hashes)
     return np.asarray(hashes[to_numpy(keys.indices)])
 
 

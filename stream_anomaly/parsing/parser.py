@@ -100,7 +100,7 @@ class Parser:
         for name, expression in plan.before_time:
             (columns[name],) = plan.sql.run([expression], self._reader(columns, None), len(raw))
         identify = None if self._request.counts_events else partial(self._series, columns)
-        clock = deepcopy(self._clock)  # a batch that fails is offered again, and must not look like a repeat
+        clock = self._clock.copy()  # a batch that fails is offered again, and must not look like a repeat
         time = clock.to_utc(self._times(plain(columns[plan.time_column])), self._request.timezone, identify)
         flags = self._derive(columns, time)
 
@@ -129,7 +129,7 @@ class Parser:
         }
 
         self._clock, self.unreadable = clock, np.empty(0, np.int64)
-        self.dropped = np.flatnonzero(~readable)
+        (self.dropped,) = (~readable).nonzero()
         if len(self.dropped):
             row = int(self.dropped[0])
             skipped.add(
@@ -138,15 +138,16 @@ class Parser:
                 _example(place(row), self.time, plain(columns[plan.time_column]), row),
             )
         for name, column in cells.items():
-            values = np.full(len(raw), np.nan)
-            if (needed := needs[name]) is not None:
+            if (needed := needs[name]) is None:
+                values = np.full(len(raw), np.nan)
+            else:
                 needed = needed & present(column) if name in self._request.sparse else needed
                 values = self._count_faults(name, numbers[name], column, needed, skipped, place)
             if name in self._request.counted:
                 values = np.where(np.isnan(values) & ~is_empty(column), np.inf, values)
             typed[f"value:{name}"] = to_arrow(values)
         rows = pa.RecordBatch.from_arrays(list(typed.values()), list(typed))
-        return rows if readable.all() else rows.filter(to_arrow(readable))
+        return rows.filter(to_arrow(readable)) if len(self.dropped) else rows
 
     def infer_from(self, raw: pa.RecordBatch) -> None:
         """Learns how times and numbers are written from rows that come later, and from the other columns."""

@@ -1,8 +1,10 @@
 """Tables in memory, as Arrow."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -31,9 +33,12 @@ def as_table(table: Any) -> pa.Table:
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:
     """Each level of the index counts as a column if it has a name or holds times."""
-    columns = [(_name(label), column) for label, column in frame.items()]
+    # Making a Series of each column takes most of a small frame's time, and no public call avoids it.
+    arrays = getattr(frame, "_iter_column_arrays", lambda: (own.array for _, own in frame.items()))()
+    columns = list(zip(map(_name, frame.columns.tolist()), arrays, strict=True))
     taken = {name for name, _ in columns}
-    for level in reversed(range(frame.index.nlevels)):
+    is_numbering = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
+    for level in () if is_numbering else reversed(range(frame.index.nlevels)):
         index = frame.index.get_level_values(level)
         if index.name is not None:
             name = _name(index.name)
@@ -42,15 +47,28 @@ def _from_frame(frame: pd.DataFrame) -> pa.Table:
         else:
             continue
         if name not in taken:
-            columns.insert(0, (name, pd.Series(index)))
+            columns.insert(0, (name, index.array))
     return pa.table([_as_array(column) for _, column in columns], [name for name, _ in columns])
+
+
+@lru_cache(64)
+def _time_type(kind: Any) -> pa.DataType:
+    return pa.array(pd.Series([], dtype=kind)).type
 
 
 def _name(label: Any) -> str:
     return ".".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
 
 
-def _as_array(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and cells.dtype.itemsize <= 8:
+        return pa.array(cells, from_pandas=True)
+    if isinstance(cells, pd.arrays.ArrowExtensionArray):
+        return pa.array(cells)
+    if isinstance(cells, pd.arrays.DatetimeArray):
+        kind = _time_type(cells.dtype)
+        return pa.array(cells.asi8.view(f"M8[{cells.unit}]"), from_pandas=True).view(kind)
+    column = pd.Series(cells, dtype=object if cells.dtype.name == "object" else None, copy=False)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.

@@ -73,7 +73,8 @@ class Times:
             self.form.has_dates |= column.null_count < len(column)
             return Stamps.all(_from_ticks(column.view(pa.int64()), _TICKS[kind.unit]), kind.tz is not None)
         if pa.types.is_date(kind):
-            return Stamps.all(_from_ticks(column.cast(pa.date32(), safe=False).view(pa.int32()), DAY), False)
+            days = column.cast(pa.date32(), safe=False).view(pa.int32()).cast(pa.int64())
+            return Stamps.all(_from_ticks(days, DAY), False)
         if self._pattern:  # Arrow's strptime has no %f, and makes 2 March of 31 February
             return self(self._sql.strptime(pc.utf8_trim_whitespace(as_text(column)), self._pattern))
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
@@ -173,8 +174,8 @@ class Times:
 
 
 def _from_ticks(column: pa.Array, tick: int) -> Ints:
-    ticks = to_numpy(column.cast(pa.int64()), NO_TIME)
+    ticks = to_numpy(column, NO_TIME)
     low, high = _EARLIEST // tick, _LATEST // tick
-    if tick == 1 and (not len(ticks) or (low <= ticks.min() and ticks.max() < high)):
-        return ticks
+    if not len(ticks) or (low <= ticks.min() and ticks.max() < high):
+        return ticks if tick == 1 else ticks * tick
     return np.where((ticks >= low) & (ticks < high), ticks * tick, NO_TIME)

@@ -40,6 +40,9 @@ class WallClock(msgspec.Struct):
     hourly: bool = False  # no step within this hour has been shorter than it
     seen: set[SeriesId] = set()  # in this repeated hour, of hourly points
 
+    def copy(self) -> "WallClock":
+        return msgspec.structs.replace(self, seen=set(self.seen))
+
     def to_utc(self, stamps: Stamps, zone: str, identify: Identify | None) -> Ints:
         """`identify` is None for events, of which one series may have several at the same time."""
         if zone == "UTC" or not len(local := np.flatnonzero(~stamps.zoned & (stamps.time != NO_TIME))):

@@ -29,6 +29,7 @@ from stream_anomaly_connectors.sources.files.reader import BROKEN_LINE, Chunk, R
 
 BATCH_ROWS = 220_000
 BATCH_BYTES = 16 << 20
+_BATCHES_AHEAD = 6  # read while the kernels load, and whenever the engine leaves a core free
 _SORTED_IN_MEMORY = 4 << 20  # bytes
 _ROWS_BEFORE_REFUSAL = 1000  # rows
 
@@ -109,7 +110,7 @@ class Input:
                 rows = SortedRuns(unsorted, spill).merged(self._on_merge)
             else:
                 rows = in_order(filter(len, self._rows(1)))
-            yield from read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES))
+            yield from read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES), _BATCHES_AHEAD)
         self.progress = 1.0
 
     def _end_pass(self) -> None:

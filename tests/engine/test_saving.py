@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from stream_anomaly.config import Config
@@ -53,11 +54,36 @@ def test_a_monitor_that_sees_other_points_starts_afresh_and_closes_its_incident(
 def test_only_changed_blocks_are_saved_again():
     engine = engine_for(MONITOR | {"key": "host"})
     engine.feed(typed(merged(series([1.0] * 3000).assign(host=[f"h{n}" for n in range(3000)]))))
-    full = engine.save(changed_only=True)
+    full = {name: np.asarray(own) for name, own in engine.save(changed_only=True).items()}
     engine.feed(typed(series([1.0], start=at(5000), host="h0")))
     again = engine.save(changed_only=True)
     assert again.keys() == full.keys()
     assert (
-        sum(new.nbytes for new in again.values() if new is not None)
+        sum(np.asarray(new).nbytes for new in again.values() if new is not None)
         < sum(old.nbytes for old in full.values()) / 2
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_save_that_is_read_later_has_the_state_of_its_own_time(seed):
+    """Meanwhile series are judged, some of them often, new ones come, and old ones expire."""
+    random = np.random.default_rng(seed)
+    engine = engine_for(MONITOR | {"key": "host", "expire": "30m"})
+
+    def feed(minute, hosts):
+        rows = series(random.normal(100, 5, len(hosts))).assign(time=at(minute), host=hosts.astype(str))
+        engine.feed(rows := typed(rows), until := rows["time"][0].as_py())
+        engine.expire(until)
+
+    for minute in range(3):
+        feed(minute, np.arange(2500))
+    later, expected = engine.save(changed_only=True), engine.save()
+    names = random.permutation([name for name in later if "/detector/" in name]).tolist()
+    for minute in range(3, 50):
+        feed(minute, np.append(random.choice(np.arange(5, 3000), 40, replace=False), np.arange(5)))
+        if minute % 12 == 0:
+            name = names.pop()
+            assert np.asarray(later[name]).tobytes() == expected[name].tobytes()
+    assert engine.summaries()[0].series < 2000
+    for name in names:
+        assert np.asarray(later[name]).tobytes() == expected[name].tobytes()

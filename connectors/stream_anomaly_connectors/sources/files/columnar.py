@@ -97,6 +97,15 @@ class TableReader(_Columnar):
         return _slices(self._table.select(columns), rows)
 
 
+def batches_of(table: pa.Table, name: str) -> list[pa.RecordBatch]:
+    """The rows that a `TableReader` gives, for a small table at a fraction of the cost."""
+    table = flat(table)
+    if (names := column_names(table.schema.names, name)) != table.schema.names:
+        table = table.rename_columns(names)
+    batches = table.to_batches(_ROWS)
+    return batches if len(batches) == 1 else list(map(one_batch, _slices(table, _ROWS)))
+
+
 def _slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
     return (table.slice(start, rows) for start in range(0, len(table), rows))
 

@@ -1,0 +1,68 @@
+"""A copy that is made later, by the thread that writes a checkpoint, while detection goes on."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_anomaly.engine.pages import sparse_copy
+from stream_anomaly.points import Ints
+
+
+class DeferredCopy:
+    """`np.asarray` gives, once, the array as it was when this was made.
+
+    Until then an undo log keeps the words that are overwritten. A point changes few of its series' words,
+    but on most of its pages, so a copy on write of rows or pages would soon be a second state.
+    """
+
+    def __init__(self, array: NDArray[Any], on_read: Callable[[], object]) -> None:
+        self._array, self._on_read = array, on_read
+        self._words = _words(array)
+        self._lock = threading.Lock()
+        self._log: list[tuple[NDArray[np.uint32], NDArray[Any]]] | None = []  # places and old words
+        self._logged = self._distinct = 0
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        with self._lock:
+            places, words = self._merged()
+            then = sparse_copy(self._array, int(places[-1]) // self._words.shape[1] + 1 if len(places) else 0)
+            self._log = None
+        self._on_read()
+        then.reshape(-1).view(words.dtype)[places] = words
+        return then
+
+    @contextmanager
+    def changing(self, rows: Ints) -> Iterator[None]:
+        """These rows may be changed within. Those past the array's end are no part of the copy."""
+        with self._lock:
+            if self._log is None:
+                yield
+                return
+            before = self._words[rows := rows[rows < len(self._words)]]
+            yield
+            changed = np.flatnonzero(before != self._words[rows])
+            row, column = np.divmod(changed, width := before.shape[1])
+            self._log.append(((rows[row] * width + column).astype(np.uint32), before.ravel()[changed]))
+            self._logged += len(changed)
+            if self._logged > 2 * self._distinct + self._words.size // 32:  # a busy series repeats itself
+                self._log = [self._merged()]
+                self._logged = self._distinct = len(self._log[0][0])
+
+    def _merged(self) -> tuple[NDArray[np.uint32], NDArray[Any]]:
+        """The oldest word of each place, in order of place."""
+        if self._log is None:
+            raise RuntimeError("a deferred copy can be read only once")
+        none = np.zeros(0, np.uint32), np.zeros(0, self._words.dtype)
+        places, words = map(np.concatenate, zip(none, *self._log, strict=True))
+        places, first = np.unique(places, return_index=True)
+        return places, words[first]
+
+
+def _words(array: NDArray[Any]) -> NDArray[Any]:
+    """A row of the widest integers that fit for each of the array's."""
+    return array.reshape(-1).view(f"u{math.gcd(array[:1].nbytes, 8)}").reshape(len(array), -1)
