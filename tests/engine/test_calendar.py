@@ -198,6 +198,17 @@ def test_a_rate_may_differ_on_the_day_and_return_at_any_time(end):
     assert sa.detect(failures((0, end, 2.4)), **RATE).alerts.empty
 
 
-def test_a_failure_rate_that_stays_high_has_not_recovered():
+def test_a_failure_rate_that_stays_high_is_one_incident_until_it_is_back():
     alerts = sa.detect(failures((0, 12, 10)), **RATE).alerts
-    assert (alerts.started.tolist(), alerts.reason.iloc[1]) == ([hour(0)] * 2, "new_normal")
+    assert (alerts.started.tolist(), alerts.reason.iloc[1]) == ([hour(0)] * 2, "recovered")
+    assert hour(12) <= alerts.ended.iloc[1] <= hour(12.25)
+
+
+@pytest.mark.parametrize("value", ["value", "paid"])
+@pytest.mark.parametrize(("factor", "incidents"), [(1, 0), (2, 0), (6, 1)])
+def test_a_share_of_few_events_that_jumps_as_the_day_begins(value, factor, incidents):
+    frame = failures().assign(tried=60)
+    rate = np.where(frame.time.between(hour(0), hour(3)), 0.02 * factor, 0.02)
+    failed = np.random.default_rng(0).binomial(60, rate)
+    found = pages(frame.assign(value=failed, paid=60 - failed), **RATE | {"value": value})
+    assert found.time.between(hour(0), hour(1)).tolist() == [True] * incidents

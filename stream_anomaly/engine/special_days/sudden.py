@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.durations import DAY, HOUR, MINUTE
-from stream_anomaly.engine.special_days import forecast, shift, thresholds
+from stream_anomaly.engine.special_days import forecast, shift, thresholds, tripling
 from stream_anomaly.engine.special_days.forecast import (
     Forecast,
     follow,
@@ -30,6 +30,7 @@ from stream_anomaly.engine.special_days.thresholds import (
     smooth,
     threshold,
 )
+from stream_anomaly.engine.special_days.tripling import judge_share, learn_share
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Flags, Floats, Ints
 
@@ -58,6 +59,7 @@ COLUMN = np.dtype(
         *forecast.FIELDS,
         *thresholds.FIELDS,
         *shift.FIELDS,
+        *tripling.FIELDS,
     ],
     align=True,
 )
@@ -105,10 +107,16 @@ def find(state: NDArray[Any], blank: NDArray[Any], batch: Batch, special: Flags,
             special[i] |= point.is_special
             if not point.is_special:
                 _watch(own, point, ahead, batch.strength[i])
+                if not batch.strength[i] > 1:
+                    learn_share(own, value, point.weight)
             elif own.points >= (_WARM_UP if own.interval < DAY / 2 else _DAILY_WARM_UP):
                 figures = _judge(own, point, ahead, batch, value <= batch.weight[i])
                 for k, figure in enumerate(figures):
                     out[k, i, column] = restored(own, figure) if k else figure
+                if batch.rates and not (own.above_one or own.signed) and own.trials:
+                    figures = judge_share(own, value, point.weight, point.slot)
+                    if figures[0] > out[0, i, column]:
+                        out[:, i, column] = figures
             else:
                 own.shift, own.run = 0, 0 if own.crossed else own.run
             _learn(own, point, ahead)
