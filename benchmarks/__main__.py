@@ -10,6 +10,7 @@ for topic in (
     "batch",
     "report",
     "live",
+    "checkpoint",
     "console",
     "formats",
     "posting",

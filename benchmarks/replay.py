@@ -1,4 +1,4 @@
-"""The whole `replay` process on a large CSV, beside pandas.read_csv and a River loop; and start-up times."""
+"""The whole `replay` process on a large CSV, beside Polars and a River loop; and start-up times."""
 
 import os
 import subprocess
@@ -21,6 +21,15 @@ for key, value in zip(frame.key.tolist(), frame.value.tolist()):
     model = models[key]
     model.score_one(None, value)
     model.learn_one(None, value)
+"""
+# The fastest that a user would write instead: a rolling median of each key's values, and of their deviations.
+POLARS = """
+import sys, polars as pl
+def usual(name):
+    return pl.col(name).rolling_median(288).shift().over("key")
+frame = pl.read_csv(sys.argv[1], try_parse_dates=True)
+frame = frame.with_columns(deviation=(pl.col("value") - usual("value")).abs())
+print(frame.filter(pl.col("deviation") > 10 * 1.4826 * usual("deviation")))
 """
 # In a process of its own, because a child's peak memory starts from its parent's.
 WRITE = """
@@ -79,15 +88,19 @@ def main():
             report(f"10,000 rows, {detector}", str(small), "1.5 s", small.wall <= 1.5)
 
         ours = replay(ROWS, 1000)
-        peer = cost([sys.executable, "-c", PEER, path])
-        figure = f"{ours}; {peer.wall / ours.wall:.1f}x pandas and River at {peer}"
-        report(
-            "10 M rows, 1,000 keys", figure, "4x, 600 MB", peer.wall >= 4 * ours.wall and ours.megabytes < 600
-        )
-        auto = replay(ROWS, 1000, detector="auto", repeats=1)
-        report(
-            "the same with auto", f"{auto}; {peer.wall / auto.wall:.1f}x", "2x", peer.wall >= 2 * auto.wall
-        )
+        auto = replay(ROWS, 1000, detector="auto")
+        peers = {
+            "Polars": (cost([sys.executable, "-c", POLARS, path], 2), 2, 1.2),
+            "pandas and River": (cost([sys.executable, "-c", PEER, path]), 4, 2),
+        }
+        for name, (peer, *targets) in peers.items():
+            for detector, own, times in zip(("robust-z", "auto"), (ours, auto), targets, strict=True):
+                report(
+                    f"10 M rows, 1,000 keys, {detector}",
+                    f"{own}; {peer.wall / own.wall:.1f}x {name} at {peer}",
+                    f"{times}x, 600 MB",
+                    peer.wall >= times * own.wall and own.megabytes < 600,
+                )
         shuffled = replay(ROWS, 1000, shuffled=True, repeats=1)
         report("the same, shuffled", str(shuffled), "600 MB", shuffled.megabytes < 600)
         many = replay(ROWS, 100_000, repeats=1)
