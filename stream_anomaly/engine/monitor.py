@@ -135,7 +135,10 @@ class Monitor:
 
     def advance(self, time: int) -> None:
         waits = not (self.sources.progress and self.buckets and self.buckets.is_full)
-        slowest, *faster = sorted({min(time, own) for own in self.sources.watermarks(waits)})
+        watermarks = self.sources.watermarks(waits)
+        if self.sources.progress and not (len(self.sources.bits) or len(self.timeline.series)):
+            watermarks.append(-END)  # its first rows may be of any time
+        slowest, *faster = sorted({min(time, own) for own in watermarks})
         if faster:
             self._release(self.inhibition.horizon(faster[-1]))
         if slowest > -END:

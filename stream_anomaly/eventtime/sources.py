@@ -46,6 +46,8 @@ class SourceTime(msgspec.Struct):
     def step(self, tick: Tick, times: Ints, set_grace: int | None, replayed: int | None) -> None:
         """For one of several sources. The times are those of its new rows."""
         grace, gaps = self.watermarks.lateness.grace if set_grace is None else set_grace, self.gaps
+        if self.latest is None and len(times):
+            self.watermark = -END  # so far it ran with the clock, which the rows may be far behind
         self.observe(tick, grace, replayed)
         if len(times := np.sort(times[times <= tick.now + CLOCK_TOLERANCE])):
             before = int(times[0]) if self.latest is None else self.latest

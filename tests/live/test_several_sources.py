@@ -159,6 +159,14 @@ def test_a_source_whose_rows_come_minutes_behind_loses_none_and_delays_no_other(
     assert (run.told(), run.skipped) == (["b firing", "b resolved", "a firing"], {})
 
 
+def test_a_source_that_is_empty_at_first_loses_no_row_that_comes_behind_the_clock(tmp_path):
+    run = Topics(tmp_path, *EACH_ITS_OWN)
+    run.flow(30, b=0)
+    for _ in range(30):
+        run.second(a=events("a", run.now, run.now + 1), b=events("b", run.now - 120, run.now - 119))
+    assert (run.alerts, run.skipped) == ([], {})
+
+
 def test_a_longer_history_of_one_source_gives_another_no_zeros(tmp_path):
     run = Topics(tmp_path, *EACH_ITS_OWN)
     run.second(a=events("a", NOON - 1500, NOON), b=events("b", NOON - 300, NOON))
