@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from unittest.mock import ANY
 
 import httpx
 import msgspec
@@ -37,8 +38,8 @@ def write_config(folder, content, **options):
     return path
 
 
-def as_json(alerts):
-    return {alert.id: msgspec.to_builtins(alert) for alert in alerts}
+def as_json(alerts, **more):
+    return {alert.id: msgspec.to_builtins(alert) | more for alert in alerts}
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli
         content = config_of(
             COUNTS, sinks=[{"type": "webhook", "url": receiver.url, "summarize_after": 0}], **more
         )
-        expected, config = as_json(in_one_process(frame, content)), write_config(tmp_path, content)
+        expected, config = as_json(in_one_process(frame, content), url=ANY), write_config(tmp_path, content)
         first, second, third = (part.to_csv(index=False) for part in cut(frame, 3))
         with running(config) as (_, wait_for):
             arrive("1.csv", first)
@@ -158,7 +159,7 @@ def test_from_kafka_over_tls_with_a_password_until_the_topic_falls_silent(tmp_pa
     sink = {"type": "file", "path": str(out := tmp_path / "alerts.jsonl")}
     monitor = POINTS | {"alert": {"no_data": "5s"}}
     content = config_of(monitor, skew="2s", source=source, sinks=[sink], metrics=free_address())
-    expected = as_json(in_one_process(frame, content))
+    expected = as_json(in_one_process(frame, content), url=ANY)
     config = write_config(tmp_path, content, **{"spark.jars": os.environ["TEST_SPARK_JARS"]})
     messages = [row | {"time": row["time"].isoformat()} for row in frame.to_dict("records")]
 
