@@ -17,7 +17,7 @@ class Shares:
         self.state = np.zeros(
             0, [(name, np.bool_, (columns,)) for name in ("negative", "above_one", "fraction")]
         )
-        self.is_share = np.zeros(0, np.bool_)  # for each of the points that were adjusted last
+        self.is_share: Flags = np.zeros(0, np.bool_)  # for each of the points that were adjusted last
         self._is_ratio = is_ratio
 
     def adjust(self, judged: Judged) -> None:
@@ -27,7 +27,7 @@ class Shares:
         above_one = self._so_far("above_one", points, points.values > 1)
         fraction = self._so_far("fraction", points, np.abs(events - np.rint(events)) > 1e-12 * events)
         other = negative | above_one | fraction
-        self.is_share = ~other.any(axis=1)
+        self.is_share = np.asarray(~other.any(axis=1))
         for beyond, clip, edge in ((negative, np.maximum, 0), (above_one, np.minimum, 1)):
             for figures in (verdicts.expected, verdicts.lower, verdicts.upper):
                 clip(figures, edge, out=figures, where=~(beyond if self._is_ratio else other))

@@ -360,3 +360,12 @@ def test_a_sample_of_distinct_users_stands_for_all():
     ]
     assert alerts[0].causes[0]["labels"] == {"zone": "b"}
     assert alerts[0].value == pytest.approx(frame.user[frame.time == at(40)].nunique(), rel=0.05)
+
+
+@pytest.mark.parametrize(("count", "causes"), [(1, []), (3, [{"zone": "b", "user": "bot"}])])
+def test_a_first_few_errors_name_their_slice_unless_it_may_be_chance(count, causes):
+    frame = requests(3000, 100).assign(failed=0)
+    frame.loc[frame[frame.time > at(90)].index[:count], ["zone", "user", "failed"]] = "b", "bot", 1
+    monitor = {"where": "failed = 1", "every": "1m", "dimensions": ["zone", "user"], "alert": {"above": 0}}
+    alerts = sa.detect(frame, config={"monitors": [monitor | {"detector": Z}]}).alerts
+    assert [own["labels"] for own in alerts.causes[0]] == causes

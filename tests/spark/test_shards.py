@@ -103,6 +103,7 @@ DERIVE = {"half": "host < 'web-4'"}
 CASES = {
     "points": (points, config_of(POINTS)),
     "buckets": (views, config_of(COUNTS)),
+    "dimensions": (views, config_of(SITE | {"key": "half", "dimensions": "host"}, derive=DERIVE)),
     "more shards than keys": (views, config_of(COUNTS, shards=20)),
     "auto": (views, config_of({**COUNTS, "detector": "auto"})),
     "different keys and inhibitors": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),

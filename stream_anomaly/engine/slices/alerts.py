@@ -94,9 +94,7 @@ class SliceAlerts:
 
     def causes_without_baseline(self) -> list[Cause]:
         """One cause at most. Where two values hold the whole of a burst, so does their pair."""
-        findings = holding_all(self._series.table)
-        whole = [own for own in findings if own.segment["observed"] == own.segment["whole"]]
-        causes = self.causes(whole[:2] or findings[:1])
+        causes = self.causes(holding_all(self._series.table))
         labels = {name: text for own in causes for name, text in own["labels"].items()}
         labels = {name: labels[name] for name in self._monitor.dimensions if name in labels}
         return [own | {"labels": labels} for own in causes[:1]]

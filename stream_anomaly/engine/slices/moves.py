@@ -94,10 +94,11 @@ class _Dimension:
             # By subtraction, this includes the values that have gone.
             together = scale * max(1 - shares[(self._values & ~group) | self._others].sum(), 0)
             if is_release and is_matched and self._adds_up(group, together):
-                return group
+                return np.asarray(group)
         # What a young value gains may be too little to show in those that lose it.
         grows = self._sign > 0 and self._is_under_way and self._is_young[self._row]
-        return group & (grows and self._adds_up(self._values, self._usual * (1 - shares[self._others].sum())))
+        usual = self._usual * (1 - shares[self._others].sum())
+        return np.asarray(group & (grows and self._adds_up(self._values, usual)))
 
     def _scales(self, shares: Floats) -> tuple[float, float]:
         """The whole by its typical value; and the median of that, the whole itself and its forecast."""

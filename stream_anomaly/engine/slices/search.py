@@ -16,7 +16,7 @@ from stream_anomaly.points import Flags, Floats
 _PER_PAIR = 1.03  # of a value and a pair that explain as much, the smaller slice is the cause
 _NEARLY_ALL = 0.9  # a pair with this much of one of its values says no more than that value
 _MOSTLY = 0.75  # a value that is expected to have more of the whole is no cause for having it all
-_BURST = 5  # events
+_CHANCE = 0.05
 
 
 def unexplained(table: SliceTable, rules: Rules, episodes: Sequence[Episode]) -> Floats:
@@ -83,15 +83,18 @@ def best(table: SliceTable, rules: Rules, evidence: Floats, allowed: Flags, thre
 
 
 def holding_all(table: SliceTable) -> list[Finding]:
-    """The values without a baseline that hold nearly all of the latest bucket, as in a first burst."""
+    """A value without a baseline that holds nearly all of the latest bucket, or two that hold all of it."""
     slices, own = table.slices, table.segments[:, LATEST]
     holds = (
         table.singles & (table.codes.max(axis=1) >= 0) & ((slices["seen"] < MATURE) | (own["buckets"] == 0))
     )
-    holds &= (own["observed"] > _NEARLY_ALL * own["whole"]) & (own["weight"] >= _BURST)
+    holds &= own["observed"] > _NEARLY_ALL * own["whole"]
     rows = np.flatnonzero(holds & (own["expected"] < _MOSTLY * own["whole"]))
     rows = rows[np.lexsort((own["expected"][rows], -own["observed"][rows]))]
-    return [Finding(row, LATEST, 0, own[row]) for row in rows.tolist()]
+    rows = rows[: max(min(np.sum(own["observed"][rows] == own["whole"][rows]), 2), 1)]
+    shares = (own["expected"][rows] / own["whole"][rows]).clip(1 / 3)  # with so little history, a guess
+    chance = np.prod(shares ** np.minimum(own["observed"], own["weight"])[rows])
+    return [Finding(row, LATEST, 0, own[row]) for row in rows.tolist() if chance < _CHANCE]
 
 
 def companions(
