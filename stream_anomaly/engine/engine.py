@@ -131,13 +131,15 @@ class Engine:
             incident.alert for monitor in self._monitors.values() for incident in monitor.alerts.open.values()
         ]
 
-    def firing_after_history(self, end: int, names: Collection[str] | None = None) -> list[Alert]:
-        """Of these monitors. It first forgets those of queries' series that had ended, as pods do."""
-        monitors = [own for name, own in self._monitors.items() if names is None or name in names]
-        for monitor in monitors:
-            if self.config.is_on_queries(monitor.config):
+    def drop_ended(self, end: int, names: Collection[str] | None = None) -> None:
+        """A query's series come and go, as pods do. So one that ended within its history is no incident."""
+        for name, monitor in self._monitors.items():
+            if (names is None or name in names) and self.config.is_on_queries(monitor.config):
                 monitor.drop_ended(end)
-        return [incident.alert for monitor in monitors for incident in monitor.alerts.open.values()]
+
+    def firing_after_history(self, end: int, names: Collection[str] | None = None) -> list[Alert]:
+        self.drop_ended(end, names)
+        return [alert for alert in self.firing() if names is None or alert.monitor in names]
 
     @property
     def longest_expiry(self) -> int:

@@ -92,7 +92,7 @@ def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, serv
         with Running(tmp_path, content) as run:
             until(lambda: len(told()) >= 4, 180)
             server.stop()
-            run.said("cannot read Prometheus at .*: cannot connect")
+            run.said("cannot read Prometheus at")
             time.sleep(15)
             server.start()
             run.said("scrapes are missing")

@@ -3,6 +3,8 @@
 import json
 import re
 import struct
+import subprocess
+import sys
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler
@@ -23,7 +25,7 @@ from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.recovery import as_saved
 from stream_anomaly_connectors.sources.prometheus import Prometheus as Source
 from tests.helpers import noise, series
-from tests.services import Prometheus, Receiver, certificate, free_address, needs_prometheus
+from tests.services import Prometheus, Receiver, certificate, free_address, needs_prometheus, until
 from tests.test_docs import ROOT, blocks
 
 pytestmark = needs_prometheus
@@ -181,7 +183,6 @@ def test_a_misspelt_metric_or_address_is_named(server, cli, tmp_path, caplog):
     path = written(tmp_path, {"source": source(server, {"n": "erors_total"})})
     assert "nothing yet" in cli("check", path).out and "the query n gives no series" in caplog.text
     assert "gives no series within its `history`" in cli("replay", "--config", path).err
-    assert "Spark can't read the type prometheus" in cli("replay", "--config", path, "--engine", "spark").err
     assert "/api/v1 is under" in read(server, {"n": "long"}, url=f"{server.url}/other")[2].trouble
     assert read(server, {"n": "long"}, url=f"{server.url}/api/v1/query_range")[0]
 
@@ -236,6 +237,16 @@ def test_samples_that_remote_write_brings_late_are_waited_for(tmp_path):
             remote_write(server, name, range(now - 100, now + 1))
         rest, losses, _ = read(server, position=progress.position, **settings)
     assert [row["n"] for row in first + rest] == list(range(now - 200, now + 1)) and not losses
+
+
+def test_a_server_that_has_resumed_scraping_since_the_newest_step_is_not_away(tmp_path):
+    now, settings = int(time.time()), {"queries": {"n": "up"}, "step": "1s", "delay": "100s"}
+    with Prometheus(tmp_path, "--web.enable-remote-write-receiver") as server:
+        remote_write(server, "up", [*range(now - 300, now - 200), now])
+        with closing(Source.parse({"url": server.url, "history": "5m", **settings}).open({})) as reader:
+            until(lambda: reader.read(0.1, ())[0].bodies)
+            _, progress = reader.read(60, ())
+    assert progress.lag[0] and not progress.trouble
 
 
 def test_data_that_the_server_has_lost_is_no_outage(server):
@@ -346,3 +357,12 @@ def test_any_label_can_silence_and_a_series_mutes_those_that_have_its_labels():
     with pytest.warns(UserWarning, match="empty value|too short"):
         fired = sa.detect(frame, config=config).alerts.query("status == 'firing'")
     assert list(fired["labels"]) == [{"job": "muted"}, {"job": "loud", "pod": "1"}]
+
+
+@pytest.mark.parametrize("command", [["run"], ["replay", "--config"]], ids=lambda words: words[0])
+def test_spark_refuses_it_by_name(command, tmp_path):
+    pytest.importorskip("pyspark", reason="needs the `spark` extra")
+    own = {"type": "prometheus", "url": f"http://{free_address()}", "queries": {"n": "a"}}
+    words = [sys.executable, "-m", "stream_anomaly", *command, written(tmp_path, {"source": own})]
+    ran = subprocess.run([*words, "--engine", "spark"], capture_output=True, text=True)
+    assert ran.returncode == 2 and "Spark can't read the type prometheus" in ran.stderr

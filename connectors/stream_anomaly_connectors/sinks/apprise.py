@@ -101,7 +101,7 @@ class Apprise(Sink):
             http_redirects=False,
             service_timeout=0,  # or a send that it gave up on could go out later, out of turn
         )
-        if len(parse_urls(url)) > 1:
+        if len(parse_urls(url)) > 1:  # type: ignore[no-untyped-call]
             raise ValueError(
                 "url: give each service a sink of its own, so that one's failure repeats no other"
             )

@@ -104,7 +104,7 @@ class Learner:
             past.rows,
         )
         if (latest := past.pipeline.latest) is not None:
-            past.pipeline.engine.firing_after_history(latest - OLD)
+            past.pipeline.engine.drop_ended(latest - OLD)
             # Whether the silence since was an outage, the service knew at the time; we no longer can.
             if latest < self._latest or latest + MINUTE < self._watermark:
                 past.pipeline.skip(max(self._latest, self._watermark))

@@ -128,7 +128,7 @@ class Pager:
         if waits and (waited := self.api.now() - since) < _WAIT_FOR:  # remote write may yet bring them
             del gaps[since]
             if not (times := range(times.start, min(times.stop, int(since) + 1), times.step)):
-                if waited > self.plan.delay + times.step + _TROUBLE_AFTER:
+                if waited > self.plan.delay + times.step + _TROUBLE_AFTER and not self._has_scraped(since):
                     raise Failure(f"it has stored no scrape since {_in_words(since)}")
                 return
         latest = latest[1 : len(times) + 1]
@@ -144,6 +144,11 @@ class Pager:
             else:
                 self._is_skipping, (start, stop) = False, np.searchsorted(steps, [first, end]).tolist()
                 yield Page(position, rows[start:stop])
+
+    def _has_scraped(self, since: float) -> bool:
+        """It may have resumed after the newest step."""
+        now = int(self.api.now())
+        return bool(self._scrapes.latest(range(now, now + 1))[0] > since)
 
     def _skip(self, times: range, failure: Rejected) -> list[Page]:
         """A step that fails while the present does not, as when a join had two matches, will never work."""
