@@ -117,6 +117,16 @@ def test_a_reload_brings_a_query_and_a_monitor_that_learns_from_the_servers_hist
         run.said("monitor load has learnt its past from .* rows: 3 series, 0 still learning")
 
 
+def test_a_misspelt_query_that_is_mended_learns_from_the_servers_history(server, tmp_path):
+    source = {"type": "prometheus", "url": server.url, "queries": {"load": "lod"}, "step": "1s"}
+    with Running(tmp_path, content := {"source": source, "monitors": [{"detector": QUICK}]}) as run:
+        run.said("(?s)the query load gives no series.*caught up")
+        assert run.stop() == 0
+    source["queries"]["load"] = "load"
+    with Running(tmp_path, content) as run:
+        run.said("monitor load has learnt its past from .* rows: 3 series, 0 still learning")
+
+
 def test_a_query_that_is_added_beside_a_file_learns_its_past_and_pages_for_none_of_it(
     target, server, tmp_path
 ):

@@ -87,7 +87,7 @@ def restored(config: Config, saved: Stored) -> tuple[Pipeline, list[Alert]]:
     """Also the closing alerts of monitors that have gone. New ones are noted, to learn their past."""
     alerts, new = (pipeline := _pipeline(config)).restore(saved), unlearnt(config, within("engine", saved))
     state, names = pipeline.state, {monitor.name for monitor in config.monitors}
-    if pipeline.latest is not None or config.history:  # or else there is no past
+    if pipeline.latest is not None or config.history or config.queries:  # or else there is no past
         state.to_learn = {name: own for name, own in (state.to_learn | new).items() if name in names}
         state.newcomers.by_monitor |= {name: Backfill() for name in new}
     return pipeline, alerts
