@@ -369,3 +369,11 @@ def test_a_first_few_errors_name_their_slice_unless_it_may_be_chance(count, caus
     monitor = {"where": "failed = 1", "every": "1m", "dimensions": ["zone", "user"], "alert": {"above": 0}}
     alerts = sa.detect(frame, config={"monitors": [monitor | {"detector": Z}]}).alerts
     assert [own["labels"] for own in alerts.causes[0]] == causes
+
+
+def test_the_beginning_of_a_first_burst_is_not_its_baseline():
+    frame = shop(("failed", None, 0, LATE, 0), buckets=LATE + 5)
+    frame["failed"] *= 10 * (frame.country == "FR")
+    frame.loc[frame.time < at(LATE + 2, "15min"), "failed"] //= 20
+    monitor = FAILURES | {"agg": "sum", "per": None, "alert": {"above": 9}}
+    assert pages(alerts_of(monitor, frame)) == [("up", [{"country": "FR"}])]

@@ -94,7 +94,7 @@ class SliceAlerts:
 
     def causes_without_baseline(self) -> list[Cause]:
         """One cause at most. Where two values hold the whole of a burst, so does their pair."""
-        causes = self.causes(holding_all(self._series.table))
+        causes = self.causes(holding_all(self._series.table, self._series.rules))
         labels = {name: text for own in causes for name, text in own["labels"].items()}
         labels = {name: labels[name] for name in self._monitor.dimensions if name in labels}
         return [own | {"labels": labels} for own in causes[:1]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_anomaly.engine.slices.evidence import deviance
 from stream_anomaly.engine.slices.findings import EXPLAINS, Finding
-from stream_anomaly.engine.slices.records import FALL, LATEST, MATURE, RISE, UNUSUAL, Rules
+from stream_anomaly.engine.slices.records import FALL, LATEST, MATURE, RISE, TINY, UNUSUAL, Rules
 from stream_anomaly.engine.slices.segments import evidences
 from stream_anomaly.engine.slices.table import SliceTable
 from stream_anomaly.engine.slices.tracked import Episode
@@ -16,6 +16,7 @@ from stream_anomaly.points import Flags, Floats
 _PER_PAIR = 1.03  # of a value and a pair that explain as much, the smaller slice is the cause
 _NEARLY_ALL = 0.9  # a pair with this much of one of its values says no more than that value
 _MOSTLY = 0.75  # a value that is expected to have more of the whole is no cause for having it all
+_GUESSED = 0.5  # the share of a value without a history
 _CHANCE = 0.05
 
 
@@ -82,18 +83,16 @@ def best(table: SliceTable, rules: Rules, evidence: Floats, allowed: Flags, thre
     return Finding(row, side, float(evidence[allowed].max()), table.segments[row, side].copy())
 
 
-def holding_all(table: SliceTable) -> list[Finding]:
+def holding_all(table: SliceTable, rules: Rules) -> list[Finding]:
     """A value without a baseline that holds nearly all of the latest bucket, or two that hold all of it."""
-    slices, own = table.slices, table.segments[:, LATEST]
-    holds = (
-        table.singles & (table.codes.max(axis=1) >= 0) & ((slices["seen"] < MATURE) | (own["buckets"] == 0))
-    )
-    holds &= own["observed"] > _NEARLY_ALL * own["whole"]
-    rows = np.flatnonzero(holds & (own["expected"] < _MOSTLY * own["whole"]))
-    rows = rows[np.lexsort((own["expected"][rows], -own["observed"][rows]))]
+    own, is_new = table.segments[:, LATEST], table.slices["seen"] < MATURE
+    # What a new value has learnt may be no more than the beginning of this burst.
+    shares = np.where(is_new & rules.is_total, _GUESSED, own["expected"] / own["whole"].clip(TINY))
+    holds = table.singles & (table.codes.max(axis=1) >= 0) & (is_new | (own["buckets"] == 0))
+    rows = np.flatnonzero(holds & (own["observed"] > _NEARLY_ALL * own["whole"]) & (shares < _MOSTLY))
+    rows = rows[np.lexsort((shares[rows], -own["observed"][rows]))]
     rows = rows[: max(min(np.sum(own["observed"][rows] == own["whole"][rows]), 2), 1)]
-    shares = (own["expected"][rows] / own["whole"][rows]).clip(1 / 3)  # with so little history, a guess
-    chance = np.prod(shares ** np.minimum(own["observed"], own["weight"])[rows])
+    chance = np.prod(shares[rows].clip(_GUESSED) ** np.minimum(own["observed"], own["weight"])[rows])
     return [Finding(row, LATEST, 0, own[row]) for row in rows.tolist() if chance < _CHANCE]
 
 
