@@ -19,14 +19,7 @@ def run(
     master: options.Master = None,
 ) -> None:
     """Watch the config's sources, and deliver alerts, until stopped. SIGHUP reloads the config."""
-    stopping, reloading = threading.Event(), threading.Event()
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
-        threading.Thread(target=stopping.set).start()  # a handler must take no lock that its thread may hold
-
-    signal.signal(signal.SIGTERM, stop)
-    signal.signal(signal.SIGINT, stop)
+    stopping, reloading = stopped_by(signal.SIGTERM, signal.SIGINT), threading.Event()
     signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reloading.set).start())
 
     from stream_anomaly.config_file import read_config
@@ -41,3 +34,15 @@ def run(
             spark_service.run(read_config(config), master, stopping, reloading)
         else:
             service.run(read_config(config), stopping, Reloads(reloading, partial(read_config, config)))
+
+
+def stopped_by(*signals: int) -> threading.Event:
+    stopping = threading.Event()
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
+        threading.Thread(target=stopping.set).start()  # a handler must take no lock that its thread may hold
+
+    for number in signals:
+        signal.signal(number, stop)
+    return stopping

@@ -27,5 +27,5 @@ def test_the_live_demo_has_incidents_to_look_at_and_leaves_nothing_behind(tmp_pa
             values = api.get(f"series/{cause['series']}").json()["value"]
             assert values[0] > 0 == values[-1]
         finally:
-            demo.send_signal(signal.SIGINT)
+            demo.send_signal(signal.SIGHUP)
     assert demo.returncode == 0 and not list(tmp_path.iterdir())

@@ -218,19 +218,27 @@ def test_a_kill_loses_no_point_and_repeats_none(tmp_path):
         assert service.api(f"series/{own}", last="2w")["value"] == wanted
 
 
-def test_a_monitor_that_a_reload_adds_has_its_past_on_its_chart(tmp_path):
+def test_a_reload_charts_a_new_monitors_past_and_can_end_the_keeping(tmp_path):
+    def reload():
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(content))
+        service.process.send_signal(signal.SIGHUP)
+
     write(tmp_path, rows := history(["a"], days=1))
     with Service(tmp_path) as service:
         service.said("caught up")
         content = yaml.safe_load((tmp_path / "config.yaml").read_text())
         content["monitors"].append(POINTS | {"name": "added"})
-        (tmp_path / "config.yaml").write_text(yaml.safe_dump(content))
-        service.process.send_signal(signal.SIGHUP)
+        reload()
         service.said("added has learnt its past")
         service.incident("a")
         for name in ("points", "added"):
             found = service.api(f"series/{service.series(name)}", last="2w")
             assert found["value"] == [*(row["value"] for row in rows), 900]
+        content["console"] = {"disk": 0}
+        reload()
+        until(lambda: not (tmp_path / "state/scores").exists())
+        service.send("a", 100)
+        assert service.stop() == 0 and not (tmp_path / "state/scores").exists()
 
 
 @pytest.mark.parametrize("given", ["1MB", -1, "much"])

@@ -103,6 +103,8 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli
             arrive("picture.png", "\x89PNG\0")
             counted = ('{cause="beyond the skew"} 5.0', '{cause="unusable input"} 1.0')
             wait_for(lambda: all(line in httpx.get(f"http://{address}/metrics").text for line in counted))
+            listed = cli("incidents", config, "--all", "--json").out
+            assert all(alert["incident"] in listed for alert in expected.values())
             process.send_signal(signal.SIGHUP)
             wait_for(lambda: "--engine spark needs a restart" in config.with_suffix(".log").read_text())
             for words in (["ack", config, "0" * 24], ["silence", config, "--monitor", "a", "--for", "1h"]):

@@ -1,5 +1,6 @@
 """`demo --live`: the service on a file of generated page views, which grows as it runs."""
 
+import signal
 import tempfile
 import threading
 import time
@@ -12,10 +13,12 @@ import yaml
 from pyarrow import csv
 
 from stream_anomaly.cli.demo.traffic import DAY, HOUR, MINUTE, VIEWS, Planted, page_views
-from stream_anomaly.cli.run import run
+from stream_anomaly.cli.log import logging_to_terminal
+from stream_anomaly.cli.run import stopped_by
 from stream_anomaly.config_file import load_config
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
+from stream_anomaly.runners.live import service
 
 _DAYS = 8  # so that a chart has the week before
 _SCALE = 5  # a minute's traffic, so that the small country has some at night
@@ -31,7 +34,8 @@ def run_live() -> None:
         *(Planted("checkout", None, now + (2 + 30 * turn) * MINUTE, 5 * MINUTE, 0.0) for turn in range(48)),
     ]
     with tempfile.TemporaryDirectory(prefix="stream-anomaly-") as name:
-        views, config, over = Path(name, "views.csv"), Path(name, "config.yaml"), threading.Event()
+        views, config = Path(name, "views.csv"), Path(name, "config.yaml")
+        over = stopped_by(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # it ends with its terminal
         history = page_views(np.arange(since, now, MINUTE), _SCALE, incidents, since)
         csv.write_csv(history, views)
         content = {
@@ -51,7 +55,8 @@ def run_live() -> None:
         threading.Thread(target=_print_link, args=[config, over], daemon=True).start()
         (writer := threading.Thread(target=_write, args=[views, now, incidents, since, over])).start()
         try:
-            run(config)
+            with logging_to_terminal():
+                service.run(content, over)
         finally:
             over.set()
             writer.join()

@@ -57,12 +57,13 @@ class ScoreStore:
         self.trouble: str | None = None
 
     def configure(self, budget: int, count_series: Callable[[], int]) -> None:
+        self.flush()
         self.budget, self._count_series = int(budget), count_series
-        if not budget:
-            self._remove()
         with self._guarded():
             if budget:
                 self._open()
+            else:
+                self._remove()
 
     @property
     def resolution(self) -> Resolution:
@@ -73,7 +74,9 @@ class ScoreStore:
         return _size_of(self._path)
 
     def numbers(self, series: Sequence[Named]) -> Ints | None:
-        """None while the file can't be used."""
+        """None while nothing can be stored."""
+        if not self.budget:
+            return None
         with self._turn, self._guarded():
             connection, found = self._open(), []
             for own in series:
@@ -213,6 +216,8 @@ class ScoreStore:
                 self._unwritten = {key: own for key, own in self._unwritten.items() if key not in unwritten}
 
     def _write(self, points: StoredPoints) -> None:
+        if not self.budget:
+            return
         with self._guarded(), self._connected(_POINTS) as connection:
             self.latest = max(self.latest, int(points["time"].max()))
             self._write_names()

@@ -14,7 +14,7 @@ export const incidentPage = {
   tab: "to-home",
   async load(asked) {
     const asking = get(`incidents/${encodeURIComponent(asked.incident)}`);
-    const optional = (error) => (error.status === 404 ? [] : Promise.reject(error)); // Spark has no actions
+    const optional = (error) => (error.status < 500 ? [] : Promise.reject(error)); // Spark has no actions
     const [incident, actions] = await Promise.all([asking, get("actions", { all: true }).catch(optional)]);
     const chosen = incident.charts.find(({ series }) => series === asked.column) ?? incident.charts[0];
     const causes = [incident.action?.id, ...incident.alerts.map(({ withheld_by }) => withheld_by)];
