@@ -112,6 +112,9 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli
             process.send_signal(signal.SIGINT)
             assert process.wait(PATIENCE) == 0
     end = "2026-03-02T03:19"  # after it, the silence is an outage
+    expected = {
+        key: own | {"url": f"http://{address}/#incident={own['incident']}"} for key, own in expected.items()
+    }
     assert {alert["id"]: alert for alert in receiver.accepted if alert["time"] < end} == expected
     ids = [alert["id"] for alert in receiver.accepted]
     assert len(ids) <= len(set(ids)) + 1  # only one that was on its way at the kill may come twice
