@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 
 from stream_anomaly.errors import InputError
 
+_ArrowBacked = pd.arrays.ArrowExtensionArray
+
 
 def as_table(table: Any) -> pa.Table:
     if isinstance(table, pd.Series):
@@ -17,7 +20,9 @@ def as_table(table: Any) -> pa.Table:
     elif isinstance(table, list):
         if not all(isinstance(row, dict) for row in table):
             raise InputError("a list of rows must hold dicts; for numbers alone, see sa.online and sa.batch")
-        table = pd.DataFrame(table, dtype=object)  # or one empty key would turn the others into floats
+        names = dict.fromkeys(chain.from_iterable(table))
+        columns = [np.fromiter([row.get(name) for row in table], object) for name in names]
+        return pa.table(list(map(_as_array, columns)), list(map(_name, names)))
     if isinstance(table, pd.DataFrame):
         return _from_frame(table)
     try:
@@ -35,7 +40,9 @@ def _from_frame(frame: pd.DataFrame) -> pa.Table:
     """Each level of the index counts as a column if it has a name or holds times."""
     # Making a Series of each column takes most of a small frame's time, and no public call avoids it.
     arrays = getattr(frame, "_iter_column_arrays", lambda: (own.array for _, own in frame.items()))()
-    columns = list(zip(map(_name, frame.columns.tolist()), arrays, strict=True))
+    labels = frame.columns.values  # its own `tolist` takes ten times as long as Arrow's
+    labels = pa.array(labels).to_pylist() if isinstance(labels, _ArrowBacked) else frame.columns.tolist()
+    columns = list(zip(map(_name, labels), arrays, strict=True))
     taken = {name for name, _ in columns}
     is_numbering = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     for level in () if is_numbering else reversed(range(frame.index.nlevels)):
@@ -61,23 +68,22 @@ def _name(label: Any) -> str:
 
 
 def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub" and cells.dtype.itemsize <= 8:
-        return pa.array(cells, from_pandas=True)
-    if isinstance(cells, pd.arrays.ArrowExtensionArray):
+    """Takes an array of NumPy's or of pandas'."""
+    if isinstance(cells, _ArrowBacked):
         return pa.array(cells)
+    if isinstance(cells, pd.arrays.PeriodArray):
+        cells = cells.to_timestamp()
     if isinstance(cells, pd.arrays.DatetimeArray):
-        kind = _time_type(cells.dtype)
-        return pa.array(cells.asi8.view(f"M8[{cells.unit}]"), from_pandas=True).view(kind)
-    column = pd.Series(cells, dtype=object if cells.dtype.name == "object" else None, copy=False)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
+        return pa.array(cells.asi8.view(f"M8[{cells.unit}]"), from_pandas=True).view(_time_type(cells.dtype))
+    if type(cells) is pd.arrays.NumpyExtensionArray:
+        cells = np.asarray(cells)
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.
-    kind = pd.api.types.infer_dtype(column) if column.dtype == object else None
+    kind = pd.api.types.infer_dtype(cells) if cells.dtype == object else None
     if kind in ("datetime", "date"):
-        codes, distinct = pd.factorize(column.to_numpy())
+        codes, distinct = pd.factorize(cells)
         return pa.array(map(str, distinct), pa.string()).take(pa.array(codes, mask=codes < 0))
     if kind != "mixed-integer":
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return pa.array(column, from_pandas=True)
-    cells = zip(column, column.isna(), strict=True)
-    return pa.array([None if gap else str(cell) for cell, gap in cells], pa.string())
+            return pa.array(cells, from_pandas=True)
+    gaps = pd.isna(cells)
+    return pa.array([None if gap else str(cell) for cell, gap in zip(cells, gaps, strict=True)], pa.string())
