@@ -27,7 +27,7 @@ class Blocks:
         self._segments: list[State] = []
         self._starts = [0]  # each segment's first series, and the end of the last
         self._series = 0
-        self._saved = np.zeros(0, np.bool_)  # whether each block is as last saved
+        self._saved = np.zeros(0, np.bool_)  # whether each block is as at the last save with `changed_only`
         self._deferred: dict[tuple[int, str], DeferredCopy] = {}  # by block and name, until they are read
 
     def __len__(self) -> int:
@@ -70,7 +70,7 @@ class Blocks:
                     key = block, name
                     own = self._deferred[key] = DeferredCopy(own, partial(self._deferred.pop, key))
                 saved[f"{first}/{name}"] = own
-            self._saved[block] = True
+            self._saved[block] |= changed_only
         return saved
 
     def load(self, name: str, first: int, rows: Any) -> None:

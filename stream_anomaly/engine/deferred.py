@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.pages import sparse_copy
+from stream_anomaly.jit import kernel
 from stream_anomaly.points import Ints
+
+_STRETCH = 32  # words that are compared at once
 
 
 class DeferredCopy:
@@ -43,12 +46,10 @@ class DeferredCopy:
             if self._log is None:
                 yield
                 return
-            before = self._words[rows := rows[rows < len(self._words)]]
+            before = self._words.take(rows := rows[rows < len(self._words)], 0)
             yield
-            changed = np.flatnonzero(before != self._words[rows])
-            row, column = np.divmod(changed, width := before.shape[1])
-            self._log.append(((rows[row] * width + column).astype(np.uint32), before.ravel()[changed]))
-            self._logged += len(changed)
+            self._log.append(_overwritten(before, self._words, rows))
+            self._logged += len(self._log[-1][0])
             if self._logged > 2 * self._distinct + self._words.size // 32:  # a busy series repeats itself
                 self._log = [self._merged()]
                 self._logged = self._distinct = len(self._log[0][0])
@@ -66,3 +67,21 @@ class DeferredCopy:
 def _words(array: NDArray[Any]) -> NDArray[Any]:
     """A row of the widest integers that fit for each of the array's."""
     return array.reshape(-1).view(f"u{math.gcd(array[:1].nbytes, 8)}").reshape(len(array), -1)
+
+
+@kernel
+def _overwritten(
+    before: NDArray[Any], words: NDArray[Any], rows: Ints
+) -> tuple[NDArray[np.uint32], NDArray[Any]]:
+    """The places in `words` at which these rows differ from what they were, and what was there."""
+    places, old, count = np.empty(before.size, np.uint32), np.empty(before.size, before.dtype), 0
+    width = words.shape[1]
+    for number, row in enumerate(rows):
+        for start in range(0, width, _STRETCH):
+            then, now, differs = before[number, start : start + _STRETCH], words[row, start:], False
+            for i in range(len(then)):
+                differs |= then[i] != now[i]
+            for i in range(len(then) if differs else 0):
+                places[count], old[count] = row * width + start + i, then[i]
+                count += then[i] != now[i]
+    return places[:count].copy(), old[:count].copy()

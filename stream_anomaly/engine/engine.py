@@ -159,7 +159,7 @@ class Engine:
         return summaries
 
     def save(self, changed_only: bool = False) -> Saved:
-        """Copies of all state, by name. With `changed_only`, None stands for an array that is as last saved.
+        """Copies of all state, by name. With `changed_only`, None is an array as at the last such save.
 
         A name that an earlier save had and this one lacks is obsolete.
         """

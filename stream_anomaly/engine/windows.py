@@ -78,7 +78,7 @@ class Windows:
             self._windows.pop(number, None)
 
     def save(self, changed_only: bool) -> Saved:
-        changed, self._changed = self._changed, set()
+        changed, self._changed = self._changed, set() if changed_only else self._changed
         saved: Saved = {}
         for number, window in self._windows.items():
             saved |= dict.fromkeys(f"{number}/{name}" for name in ("marks", "values", "rest"))
@@ -95,6 +95,7 @@ class Windows:
             self._windows[number] = _Window(
                 points, tie, *msgspec.json.decode(state[f"{number}/rest"].tobytes())
             )
+            self._changed.add(number)
 
     def _snap(self, window: _Window, end: int, final: bool, ahead: int) -> _Snap | None:
         """Judges the points that wait before `end`, but for the last `ahead`.

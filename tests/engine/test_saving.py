@@ -87,3 +87,12 @@ def test_a_save_that_is_read_later_has_the_state_of_its_own_time(seed):
     assert engine.summaries()[0].series < 2000
     for name in names:
         assert np.asarray(later[name]).tobytes() == expected[name].tobytes()
+
+
+@pytest.mark.parametrize("detector", ["robust-z", {"type": "snapshot", "method": "iqr"}])
+def test_a_restored_engine_saves_everything_even_after_a_whole_save(detector):
+    first, second = (engine_for(MONITOR | {"detector": detector}) for _ in range(2))
+    first.feed(typed(series([1.0, 2.0, 3.0])))
+    second.restore(first.save())
+    names = second.save().keys()
+    assert {name for name, own in second.save(changed_only=True).items() if own is not None} == names

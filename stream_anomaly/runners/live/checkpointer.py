@@ -65,7 +65,7 @@ class Checkpointer:
             recovered.alerts + self.pipeline.announced()
         )  # a new sink must hear of the open incidents
         if recovered.config_changed or recovered.migrated:  # a journal has its checkpoint's config and format
-            folder.checkpoint(self._saved(changed_only=False), folder.step)
+            folder.checkpoint(self._saved(), folder.step)
 
     def step(
         self, rows: pa.RecordBatch | None, tick: Tick, coverage: Sequence[Coverage], position: dict[str, Any]
@@ -106,7 +106,7 @@ class Checkpointer:
         self.commit(alerts + pipeline.announced())
         record_scores(pipeline.engine, self._folder.scores, pipeline.engine.config.console.disk)
         self.pipeline, self._journalled = pipeline, 0
-        self._write(self._saved(changed_only=False), self._folder.step, 0)
+        self._write(self._saved(), self._folder.step, 0)
 
     def commit(self, alerts: list[Alert], action: Action | None = None) -> None:
         cursor = Cursor(self._position, self.inferred())
@@ -115,11 +115,11 @@ class Checkpointer:
         self._steps, self._unjournalled, self._journal_at = [], 0, time.monotonic() + _JOURNAL_EVERY
 
     def begin_checkpoint(self) -> None:
-        """The pipeline stands still only for a copy of what has changed since the last one."""
+        """The pipeline stands still only for a copy of its small arrays. The writer copies the detectors'."""
         self.await_checkpoint()
         self.commit([])
         self._journalled, start = 0, time.monotonic()
-        saved = self._saved(changed_only=True)
+        saved = self._saved()
         self._writing = self._writer.submit(self._write, saved, self._folder.step, time.monotonic() - start)
 
     def await_checkpoint(self) -> None:
@@ -140,6 +140,7 @@ class Checkpointer:
         self._checkpoint_at, self._not_before = now + self._every, now + _PAUSE * cost
         self.checkpoints, self.checkpoint_seconds = self.checkpoints + 1, self.checkpoint_seconds + cost
 
-    def _saved(self, changed_only: bool) -> Saved:
+    def _saved(self) -> Saved:
+        """Of a new pipeline, all has changed."""
         own = {"config": as_array(self._config_text.encode()), "cursor": encode(self.cursor)}
-        return self.pipeline.snapshot(changed_only) | own
+        return self.pipeline.snapshot(changed_only=True) | own
