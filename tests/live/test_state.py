@@ -102,10 +102,10 @@ def test_a_damaged_or_newer_state_is_an_error_and_left_untouched(tmp_path, words
     run.checkpointer.close()
     run.folder.close()
     HARMS[words](tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     with pytest.raises(InputError, match=words):
         run.start()
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
 
 
 @pytest.fixture
