@@ -85,7 +85,7 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli
         content = config_of(
             COUNTS, sinks=[{"type": "webhook", "url": receiver.url, "summarize_after": 0}], **more
         )
-        expected, config = as_json(in_one_process(frame, content), url=ANY), write_config(tmp_path, content)
+        expected, config = as_json(in_one_process(frame, content)), write_config(tmp_path, content)
         first, second, third = (part.to_csv(index=False) for part in cut(frame, 3))
         with running(config) as (_, wait_for):
             arrive("1.csv", first)
