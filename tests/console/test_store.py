@@ -192,14 +192,14 @@ def test_a_slice_that_an_alert_names_is_kept_from_before_the_alert(store):
 
 
 def test_a_replay_leaves_the_scores_of_its_sorted_pass_for_run(cli, store, tmp_path):
-    frame = events(np.full(200, 2000))
+    frame = events(np.full(200, 6000))
     pd.concat([frame[::2], frame[1::2]]).to_parquet(tmp_path / "rows.parquet", row_group_size=20_000)
     ran = cli(
         "replay", tmp_path / "rows.parquet", "--every", "1m", "--detector", "robust-z", "--state", tmp_path
     )
     assert ran.status == 0, ran.err
     store.configure(GB, int)
-    assert read(store, "count", "main")["value"][1:].tolist() == [2000] * 198
+    assert read(store, "count", "main")["value"][1:].tolist() == [6000] * 198
 
 
 def test_a_kill_loses_no_point_and_repeats_none(tmp_path):
