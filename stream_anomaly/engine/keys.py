@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,8 @@ class KeyIndex:
             return np.full(rows, self._number((), limit))
         codes, count, firsts = _combined(columns)
         keys = list(zip(*[_texts(column, firsts) for column in columns], strict=True))
-        if None in (numbers := list(map(self._numbers.get, keys))):
+        numbers: list[Any] = list(map(self._numbers.get, keys))
+        if None in numbers:
             numbers = [self._number(key, limit) for key in keys]
         by_code = np.empty(count, np.int64)
         by_code[codes[firsts]] = numbers

@@ -210,7 +210,7 @@ def _admit(
 @kernel
 def _past(state: NDArray[Any], quiet_until: Ints, time: int) -> Ints:
     """The series that are overdue or have expired."""
-    groups = np.flatnonzero(quiet_until < time)
+    groups: Any = np.flatnonzero(quiet_until < time)
     found, count = np.empty(len(groups) * _GROUP, np.int64), 0
     for group in groups:
         quiet_until[group] = NEVER

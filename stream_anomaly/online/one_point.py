@@ -30,7 +30,8 @@ class OnePoint:
 
     def __init__(self, call: Call, limit: float, clock: NDArray[Any], columns: int) -> None:
         times, values, self.figures = np.array([NO_TIME, 0]), np.zeros(columns), np.empty((5, columns))
-        self.times, self.values = times.data, values.data  # faster to write to than arrays
+        self.times: Any = times.data  # faster to write to than an array
+        self.values: Any = values.data
         score, expected, lower, upper, share = self.figures[:, None]
         time, local, step = np.zeros((3, 1), np.int64)
         judge = call(
