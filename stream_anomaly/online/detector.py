@@ -74,18 +74,12 @@ class Detector(AnyDetector):
 
         Without `times` or an index of times, the points are a minute apart. NaN is a missing value.
         """
-        series = self._series
-        point = series.point
-        if (
-            point
-            and times is None
-            and isinstance(values, float)
-            and isfinite(values)
-            and not series.multivariate
-        ):
-            point.values[0] = values  # here, since one more call would add a tenth to the time
-            return _new(Verdict, next(point.verdicts))
-        return series.update(values, times)
+        shortcut = self._series.shortcut  # taken here, since one more call would add a tenth to the time
+        if shortcut and times is None and isinstance(values, float) and isfinite(values):
+            cell, verdicts = shortcut
+            cell[0] = values
+            return _new(Verdict, next(verdicts))
+        return self._series.update(values, times)
 
     @cached_property
     def _series(self) -> SingleSeries:

@@ -20,12 +20,14 @@ from stream_anomaly.points import Floats, Ints, Points, Verdicts
 NO_TIME = np.iinfo(np.int64).min
 CLOCK = np.dtype([("last", np.int64), ("ballot", BALLOT)])  # `last` is NO_TIME before the first point
 
+_WORTH_BINDING = 50  # points, which take as long without the generator as it takes to make one
+
 Call = Callable[[Points, Verdicts], "partial[None]"]
 
 
 class OnePoint:
     """Write the point into `values` and, unless it is a minute after the last, its time and local time into
-    `times`. The next of `verdicts` then has the fields of its first column's, and `figures` has all columns'.
+    `times`. Then `judge` returns the fields of its first column's verdict, and `figures` has all columns'.
     """
 
     def __init__(self, call: Call, limit: float, clock: NDArray[Any], columns: int) -> None:
@@ -39,14 +41,17 @@ class OnePoint:
             Verdicts(score[0, :1], expected, lower, upper, share, np.zeros(1, np.uint8)),
         )
         self._arguments = (judge.args, limit, clock, times, time, local, step, self.figures)
-        self.verdicts: Iterator[tuple[Any, ...]]
-        if is_jitted(judge.func):
-            generator = _compiled(judge.func, numba.typeof(self._arguments))
-            self.verdicts = generator(judge.func, self._arguments)
-        else:
-            self.verdicts = iter(
-                partial(getattr(_judge, "py_func", _judge), judge.func, self._arguments), None
-            )
+        self._function, self._points = judge.func, 0
+        self.verdicts: Iterator[tuple[Any, ...]] | None = None  # once it is there, `next` stands for `judge`
+
+    def judge(self) -> tuple[Any, ...]:
+        if self.verdicts is None:
+            self._points += 1
+            if self._points < _WORTH_BINDING or not is_jitted(self._function):
+                return tuple(getattr(_judge, "py_func", _judge)(self._function, self._arguments))
+            generator = _compiled(self._function, numba.typeof(self._arguments))
+            self.verdicts = generator(self._function, self._arguments)
+        return next(self.verdicts)
 
 
 def one_run(time: Ints, local: Ints, step: Ints, values: Floats) -> Points:

@@ -1,6 +1,6 @@
 """Runs a detector on one series straight from Python, with no engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
 from math import isfinite
@@ -38,31 +38,32 @@ class SingleSeries:
         limit: float,
         multivariate: bool,
     ) -> None:
-        self._allocate, self._call, self._limit, self.multivariate = allocate, call, limit, multivariate
+        self._allocate, self._call, self._limit, self._multivariate = allocate, call, limit, multivariate
         self._state: State = {}
         self._columns = 0
         self._names: list[Any] = []
         self._clock = np.zeros(1, CLOCK)
         self._clock["last"] = NO_TIME
-        self.point: OnePoint | None = None  # once a point has come alone
+        self._point: OnePoint | None = None  # once a point has come alone
+        self.shortcut: tuple[Any, Iterator[Any]] | None = None  # its `values` and `verdicts`, for one number
 
     def update(self, values: Any, times: Any) -> Verdict:
         has_one_time = times is None or (isinstance(times, datetime) and times == times)  # NaT is a datetime
-        if has_one_time and isinstance(values, float | int) and not self.multivariate and isfinite(values):
+        if has_one_time and isinstance(values, float | int) and not self._multivariate and isfinite(values):
             return self._update_one(values, 1, times)
         given = self._numbers(values)
-        if (dimensions := given.ndim - self.multivariate) not in (0, 1):
-            wanted = "a row of columns, or a table" if self.multivariate else "a number, or a flat array"
+        if (dimensions := given.ndim - self._multivariate) not in (0, 1):
+            wanted = "a row of columns, or a table" if self._multivariate else "a number, or a flat array"
             raise InputError(f"this detector takes {wanted}, not an array of shape {given.shape}")
-        if has_one_time and not dimensions and isfinite(given.sum()):
+        if has_one_time and not dimensions and given.size and isfinite(given.sum()):
             return self._update_one(given, given.size, times)
         if times is None and _has_index_of_times(values):
             times = values.index
-        table = given.reshape(-1, given.shape[-1] if self.multivariate else 1)
+        table = given.reshape(-1, given.shape[-1] if self._multivariate else 1)
         out = self._update_table(table, *self._times(times, len(table)))
         point: Any = slice(None) if dimensions else 0
-        cell = (point, slice(None) if self.multivariate else 0)
-        score, shares = out.score[point], out.share[cell] if self.multivariate else None
+        cell = (point, slice(None) if self._multivariate else 0)
+        score, shares = out.score[point], out.share[cell] if self._multivariate else None
         return Verdict(
             score, score > self._limit, out.expected[cell], out.lower[cell], out.upper[cell], shares
         )
@@ -76,11 +77,11 @@ class SingleSeries:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy needs a `OnePoint` for its own arrays."""
-        return vars(self) | {"point": None}
+        return vars(self) | {"_point": None, "shortcut": None}
 
     def _update_one(self, value: Any, columns: int, moment: datetime | None) -> Verdict:
         state = self.state(columns)
-        point = self.point = self.point or OnePoint(
+        point = self._point = self._point or OnePoint(
             partial(self._call, state), self._limit, self._clock, columns
         )
         if moment is not None:
@@ -89,11 +90,13 @@ class SingleSeries:
                 raise InputError(_BAD_TIMES)
             point.times[0] = time
             point.times[1] = time + int(offset.total_seconds()) * SECOND if offset else time
-        if self.multivariate:
+        if self._multivariate:
             point.values[:] = np.ascontiguousarray(value).data
-            return Verdict(*next(point.verdicts)[:2], *point.figures[1:].copy())
+            return Verdict(*point.judge()[:2], *point.figures[1:].copy())
         point.values[0] = float(value)
-        return Verdict._make(next(point.verdicts))
+        score, anomaly, expected, lower, upper, _ = point.judge()
+        self.shortcut = (point.values, point.verdicts) if point.verdicts else None
+        return Verdict(float(score), bool(anomaly), float(expected), float(lower), float(upper), None)
 
     def _update_table(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:
         state, out = self.state(table.shape[1]), Verdicts.blank(*table.shape)

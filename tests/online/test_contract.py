@@ -105,6 +105,12 @@ def test_update_agrees_with_the_engine_point_by_point_and_in_bulk(name):
         one = pickle.loads(pickle.dumps(one)) if len(singly) == 450 and name != "river" else one
         singly.append(one.update(value, time).score)
     np.testing.assert_array_equal(singly, scores.score)
+    one, all_at_once = make_detector(settings(name)), make_detector(settings(name))
+    singly = [one.update(value) for value in values[:300]]  # without times
+    for field, column in zip(
+        list(zip(*singly, strict=True))[:5], all_at_once.update(values[:300]), strict=False
+    ):
+        np.testing.assert_array_equal(field, column)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e15, -1e6])
