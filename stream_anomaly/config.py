@@ -14,7 +14,7 @@ from stream_anomaly.durations import SECOND
 from stream_anomaly.errors import InputError, suggest
 from stream_anomaly.online import DEFAULT, AnyDetector, Detector, make_detector
 from stream_anomaly.parsing.request import Request
-from stream_anomaly.queries import queries_of, with_monitors
+from stream_anomaly.queries import names_behind, queries_of, with_monitors
 from stream_anomaly.settings import Duration, Names, Settings
 from stream_anomaly.silences import Silence, SilentTimes
 from stream_anomaly.zone import check_zone
@@ -258,8 +258,25 @@ class Config(Settings):
         return {name: text for own in queries_of(self.source) for name, text in own.items()}
 
     def is_on_queries(self, monitor: MonitorConfig) -> bool:
-        queries = queries_of(self.source)
-        return bool(queries and all(queries)) or any(own.keys() & monitor.measured for own in queries)
+        queries, names = queries_of(self.source), names_behind(monitor.measured, self.derive)
+        return bool(queries and all(queries)) or any(own.keys() & names for own in queries)
+
+    @property
+    def unwatched_queries(self) -> list[str]:
+        conditions = " ".join(filter(None, [self.where, *(own.where for own in self.monitors)]))
+        used = [*re.findall(r"\w+", conditions), *(name for own in self.monitors for name in own.measured)]
+        return [name for name in self.queries if name not in names_behind(used, self.derive)]
+
+    def on_queries(self) -> "Config":
+        """Less the sources of other types, and their monitors."""
+        queried = [own for own in self.sources if own.get("type") == "prometheus"]
+        if len(queried) == len(self.sources):
+            return self
+        if not (names := [own.name for own in self.monitors if self.is_on_queries(own)]):
+            raise InputError(
+                f"name files to replay, or give a monitor the value {next(iter(self.queries))!r}"
+            )
+        return self.only(names).model_copy(update={"source": queried})
 
     @property
     def filters(self) -> tuple[str, ...]:

@@ -121,10 +121,11 @@ class Pipeline:
         time = state.source.advance(grace, gaps.spacing, not gaps.interrupted, learning, fastest)
         if not gaps.reconnecting:
             until, late = -END if time is None else time - grace, self.engine.skipped.counts.get("late")
+            rows, due = self._take_due(until, now)
             if tick.sources:  # that of the fastest, since each series waits for its own
-                until = min(self._sources.latest_watermark, self._due(until, now))
+                until = min(self._sources.latest_watermark, due)
             self._feeder.incidents_are_old = self._follows_an_old_replay(now)
-            alerts = self._judge(self.waiting.take(self._due(until, now)), until, now)
+            alerts = self._judge(rows, until, now)
             if self.engine.skipped.counts.get("late") != late:
                 state.health.last_late_row = now
         reached = max(time or -END, state.replayed or -END)
@@ -204,7 +205,8 @@ class Pipeline:
         if (waiting := self.waiting.count(source.now or END)) < MOST_WAITING // 2:
             return set()
         paused = set(source.partitions) if waiting > MOST_WAITING else paused
-        return paused if self.state.feed.gaps.reconnecting else paused - {slowest[0]}
+        awaited = {own[0] for own in (slowest, *self._sources.awaited.values()) if own}
+        return paused if self.state.feed.gaps.reconnecting else paused - awaited
 
     def snapshot(self, changed_only: bool = False) -> Saved:
         """Copies of all state, by name. With `changed_only`, None stands for an array as last saved, and
@@ -295,11 +297,20 @@ class Pipeline:
         self.engine.set_blind_spans(self.health.blind_spans(tick.now))
         self._sources.tell_engine()
 
-    def _due(self, watermark: int, now: int) -> int:
+    def _take_due(self, watermark: int, now: int) -> tuple[pa.RecordBatch | None, int]:
+        """The rows that have done waiting, and the latest time that they may have."""
+        dues = {number: self._due(watermark, now, own) for number, own in self._sources.awaited.items()}
+        if not dues:
+            due = self._due(watermark, now, self.state.source.slowest_with_lag())
+            return self.waiting.take(due), due
+        self._sources.tell_engine(dues)
+        return self.waiting.take_by(SOURCE_COLUMN, dues), max(dues.values())
+
+    def _due(self, watermark: int, now: int, slowest: tuple[int, int] | None) -> int:
         """The time up to which waiting rows are judged. In a backlog, an unread row may be earlier."""
         if self._order == "watermark":
             return max(watermark, self.watermark) - 1
-        if slowest := self.state.source.slowest_with_lag():
+        if slowest:
             return max(slowest[1] - min(self.grace, _SORTED_WITHIN), -END)
         return now + CLOCK_TOLERANCE
 

@@ -1,7 +1,7 @@
 """What a config's monitors leave unsaid where a source has queries: each query's series are watched."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stream_anomaly.alert import LABELS
@@ -31,7 +31,17 @@ def with_monitors(content: Mapping[str, Any]) -> Mapping[str, Any]:
     if not any(queries) or not isinstance(monitors, list | tuple):
         return content
     valued = (one for own in monitors for one in _with_value(own, queries))
-    return {**content, "monitors": [_with_key(own, queries) for own in valued]}
+    derive = given if isinstance(given := content.get("derive"), Mapping) else {}
+    return {**content, "monitors": [_with_key(own, queries, derive) for own in valued]}
+
+
+def names_behind(values: Iterable[str], derive: Mapping[str, Any]) -> set[str]:
+    """The values, and the words in the expressions that they are derived from."""
+    names = set(values)
+    for name, expression in reversed(list(derive.items())):
+        if name in names:
+            names.update(word.strip('"') for word in re.findall(r'"[^"]*"|\w+', str(expression)))
+    return names
 
 
 def _with_value(monitor: Any, queries: list[dict[str, str]]) -> Iterator[Any]:
@@ -48,11 +58,13 @@ def _with_value(monitor: Any, queries: list[dict[str, str]]) -> Iterator[Any]:
         yield from ({**monitor, "name": name, "value": name} for name in names)
 
 
-def _with_key(monitor: Any, queries: list[dict[str, str]]) -> Any:
+def _with_key(monitor: Any, queries: list[dict[str, str]], derive: Mapping[str, Any]) -> Any:
     if not isinstance(monitor, Mapping) or not (value := monitor.get("value")):
         return monitor
     values = list(map(str, value if isinstance(value, list | tuple) else [value]))
-    sources = [own for own in queries if own.keys() & values] or (queries if all(queries) else [])
+    sources = [own for own in queries if own.keys() & names_behind(values, derive)] or (
+        queries if all(queries) else []
+    )
     if not sources or monitor.get("agg") == "distinct" or monitor.get("dimensions"):
         return monitor
     is_counter = all(_COUNTER.fullmatch(sources[0].get(name, "")) for name in values)

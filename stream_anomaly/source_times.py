@@ -1,6 +1,6 @@
 """The pipeline's part for several sources: each moves the time of the series that it feeds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,8 @@ class SourceTimes:
     ) -> None:
         self._times, self._engine, self._health, self._grace = times, engine, health, grace
         self._ticks: Sequence[SourceTick] = ()
+        # By source, the partition whose backlog it waits for, and its frontier. Empty if all wait as one.
+        self.awaited: dict[int, tuple[int, int] | None] = {}
 
     def step(
         self,
@@ -41,20 +43,37 @@ class SourceTimes:
                 self._times[own.number] = whole.for_source(range(*own.partitions), replayed)
             times = to_numpy(rows["time"]) if rows and own.has_messages else np.empty(0, np.int64)
             self._times[own.number].step(own.tick, times, self._grace, replayed)
+        self.awaited = (
+            self._awaited() if whole.backfill.over else {}
+        )  # by then it is known which sources meet
+
+    def _awaited(self) -> dict[int, tuple[int, int] | None]:
+        readable = [own.number for own in self._ticks if not own.tick.away]
+        slowest = {number: self._times[number].watermarks.slowest_with_lag() for number in readable}
+        if not any(slowest.values()) or (linked := self._engine.linked_sources()) >= self._times.keys():
+            return {}
+        of_linked = min(filter(None, map(slowest.get, linked)), key=lambda pair: pair[1], default=None)
+        return {number: of_linked if number in linked else slowest.get(number) for number in self._times}
 
     @property
     def latest_watermark(self) -> int:
         return max(time.watermark for time in self._times.values())
 
-    def tell_engine(self, may_be_more: bool = False) -> None:
-        """Until the first step shows whether a source was added, a monitor without series waits for it."""
+    def tell_engine(self, dues: Mapping[int, int] | None = None, may_be_more: bool = False) -> None:
+        """`dues` has the time after which a source's rows still wait.
+
+        Until the first step shows whether a source was added, a monitor without series waits for it.
+        """
         progress = {-1: SourceProgress(-END, (), False)} if may_be_more else {}
         unreadable = {
             own.number: self._health.unreadable_spans(own.name, own.tick.now) for own in self._ticks
         }
+        sampled = {own.number for own in self._ticks if own.is_sampled}
         for number, time in self._times.items():
             missing = time.missing_spans() + unreadable.get(number, [])
-            progress[number] = SourceProgress(time.watermark, missing, bool(time.gaps.away_since))
+            is_away, is_behind = bool(time.gaps.away_since), bool(self.awaited.get(number))
+            watermark = min(time.watermark, dues[number]) if dues else time.watermark
+            progress[number] = SourceProgress(watermark, missing, is_away, is_behind, number in sampled)
         self._engine.set_sources(progress)
 
     def withhold(self, alerts: list[Alert], reached: int) -> list[Alert]:

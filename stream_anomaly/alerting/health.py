@@ -82,7 +82,9 @@ class Health:
         return [
             self._trouble(own, now).message
             for own in self._fields()
-            if (own.is_gone and own.run >= fewest_rows) or (not own.met and own.run >= never_seen_in)
+            if own.is_reported
+            or (own.is_gone and own.run >= fewest_rows)
+            or (not own.met and own.run >= never_seen_in)
         ]
 
     def blind_spans(self, now: int) -> dict[str, list[Span]]:
@@ -97,7 +99,7 @@ class Health:
 
     def alerts(self, partitions: Mapping[Any, Partition], grace: int, now: int) -> list[Alert]:
         troubles, firing, alerts = dict(self._timing(partitions, grace, now)), self._state.firing, []
-        for own in sorted(self._fields(), key=lambda own: not own.is_certain(now)):
+        for own in sorted(self._fields(), key=lambda own: (not own.is_reported, not own.is_certain(now))):
             subject = _subject(own.need)
             if own.is_gone and (subject in firing or own.run_until - own.run_from >= self._wait(own.need)):
                 troubles.setdefault(subject, self._trouble(own, now))
@@ -177,6 +179,8 @@ def _cause(own: Presence, is_certain: bool) -> str:
     match need.role:
         case "message":
             return f"none of the last {rows:,} messages could be read ({own.example})"
+        case "query":
+            return own.example
         case "value":
             return f"none of its last {rows:,} rows has a usable value in {need.field!r}"
         case "key" | "dimension":

@@ -100,6 +100,14 @@ def replay(
         files = [Path(own["path"]) for own in settings.sources if own.get("type") == "file" and "path" in own]
         files *= len(settings.sources) == 1
     is_queried, notes = bool(settings.queries) and not files, list[str]()
+    if is_queried:
+        whole, settings = settings, settings.on_queries()
+        if left_out := [own.name for own in whole.monitors if own not in settings.monitors]:
+            if state:
+                raise InputError(
+                    "leave out --state: only the queries are replayed, and `run` learns from them"
+                )
+            notes.append(f"Left out, as they watch other sources than Prometheus: {', '.join(left_out)}.")
     outputs.check_outputs([alerts, scores, report], [*([] if is_queried else list_files(files)), config])
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")

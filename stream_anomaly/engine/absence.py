@@ -7,16 +7,23 @@ import numpy as np
 
 from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.arrivals import Arrivals
+from stream_anomaly.engine.churn import Churn
 from stream_anomaly.engine.readings import Readings
 from stream_anomaly.engine.suppression import Suppression
-from stream_anomaly.engine.timeline import MISSING, Timeline
+from stream_anomaly.engine.timeline import MISSING, NEVER, Timeline
 from stream_anomaly.points import Flags
 
 
 class Absence:
     def __init__(
-        self, timeline: Timeline, readings: Readings, suppression: Suppression, alerts: AlertBuilder
+        self,
+        timeline: Timeline,
+        readings: Readings,
+        suppression: Suppression,
+        alerts: AlertBuilder,
+        churn: Churn | None,
     ) -> None:
+        self._churn = churn
         self._timeline, self._readings, self._suppression, self._alerts = (
             timeline,
             readings,
@@ -24,10 +31,17 @@ class Absence:
             alerts,
         )
 
-    def check(self, time: int, only: Flags | None = None) -> None:
-        overdue = self._timeline.overdue(time)
+    def check(self, time: int, only: Flags | None = None) -> list[int]:
+        """Returns the series that have ended by design, whose incidents are over."""
+        overdue, ended = self._timeline.overdue(time), []
         for series in (overdue if only is None else np.intersect1d(overdue, np.flatnonzero(only))).tolist():
+            due = int(self._timeline.series["due"][series])
             self._check(series, min(time, int(self._timeline.expires(series))))
+            if self._timeline.series["due"][series] == NEVER:
+                reading = self._readings.bare(series, due, self._readings.moment_after(due))
+                self._alerts.resolve(reading, "anomaly", "expired")
+                ended.append(series)
+        return ended
 
     def end(self, points: Arrivals, i: int, due: int, timeout: int, last: int) -> None:
         """Point `i` has come after its series was due."""
@@ -56,6 +70,8 @@ class Absence:
     def _fire(self, series: int, until: int, due: int, timeout: int, last: int) -> int:
         """Fires if the series was due before `until`. Returns `due`, which a suppression puts off."""
         while MISSING < due < until:
+            if self._churn and self._churn.explains(series, last, due):
+                return NEVER
             moment = self._readings.moment_after(due)
             if not (
                 self._suppression.silenced_at(series, due, timeout) or self._suppression.muted(series, moment)

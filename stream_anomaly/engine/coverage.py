@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -24,7 +24,7 @@ _LITERAL = re.compile("'[^']*'")
 
 class Need(NamedTuple):
     monitor: str  # empty for all of them
-    role: Literal["message", "time", "where", "derive", "key", "dimension", "value"]
+    role: Literal["message", "time", "where", "derive", "key", "dimension", "value", "query"]
     field: str  # for the role `message`, the source's name if there are several
 
 
@@ -115,6 +115,13 @@ class Needs:
                         else _usable(need, rows, monitor)
                     )
                     yield _coverage(need, met := met[wanted], own_times[met])
+
+    def of_queries(self, rows: pa.RecordBatch, failures: Mapping[str, str | None]) -> Iterator[Coverage]:
+        """`failures` has each query behind the rows, and the cause if it failed."""
+        for monitor, needs in self._needs.items():
+            for query in sorted(failures.keys() & {need.field for need in needs}):
+                met = np.full(len(rows), not (cause := failures[query]))
+                yield _coverage(Need(monitor, "query", query), met, to_numpy(rows["time"])[met], cause or "")
 
     def _required(self, *expressions: str | None) -> list[str]:
         """The fields behind these expressions, but for those that are tested for null."""

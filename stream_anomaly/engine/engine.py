@@ -107,6 +107,16 @@ class Engine:
         for monitor in self._monitors.values():
             monitor.sources.progress = progress
 
+    def linked_sources(self) -> set[int]:
+        """Those whose rows must come in one order, as they meet in a series, in slices or in a muting."""
+        linked: set[int] = set()
+        for own in self._monitors.values():
+            chain = [own, *(self._monitors[other.name] for other in self.config.inhibitors(own.config))]
+            fed = {number for monitor in chain for number in monitor.sources.fed()}
+            is_whole = len(fed) > 1 and (own.slices or len(chain) > 1)
+            linked |= fed if is_whole else own.sources.fed(jointly=True)
+        return linked
+
     def fed_only_by(self, source: int) -> set[str]:
         return {name for name, own in self._monitors.items() if own.sources.numbers() == [source]}
 

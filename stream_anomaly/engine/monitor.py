@@ -13,6 +13,7 @@ from stream_anomaly.engine.alert_builder import AlertBuilder
 from stream_anomaly.engine.arrivals import PARTIAL, Arrivals
 from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.bypass import judge_all_but
+from stream_anomaly.engine.churn import Churn
 from stream_anomaly.engine.counters import Counters, Increase, Trends
 from stream_anomaly.engine.detector_state import DetectorState
 from stream_anomaly.engine.grid import Grid
@@ -112,7 +113,9 @@ class Monitor:
             self.buckets.grid if self.buckets else None, inhibitors[0].inhibition if inhibitors else None
         )
         self.readings = Readings(own, self.series, self.inhibition)
-        self._absence = Absence(self.timeline, self.readings, self.suppression, self.alerts)
+        has_churn = config.is_on_queries(own) and own.alert.no_data is None and not own.dimensions
+        churn = Churn(self.timeline, self.series) if has_churn else None
+        self._absence = Absence(self.timeline, self.readings, self.suppression, self.alerts, churn)
         self.slices = None
         if own.dimensions and self.buckets:
             outlets = (self.alerts, self.readings, self.suppression, self.observers)
@@ -194,7 +197,7 @@ class Monitor:
         row_bytes += self.slices.series_bytes if self.slices else 0
         most_series = self.config.memory // (row_bytes + _BOOKKEEPING_BYTES)
         points = self.suppression.without_keyless(self.series.points(rows, most_series, self._skipped))
-        return self.sources.own(points, rows, self.config.detector.takes_text)
+        return self.sources.own(points, rows)
 
     def _release(self, before: int) -> None:
         for rows in self.inhibition.release(before):
@@ -209,14 +212,18 @@ class Monitor:
         if self.slices:
             self.slices.drop_closed()
         if FILE_COLUMN not in self.config.key:  # a file that ends before the others has not stopped
-            self._absence.check(time)
+            self._check_absence(time)
         self._close(self.timeline.newly_idle(time))
 
     def _run_ahead(self, time: int, series: Flags) -> None:
         if self.buckets:
             self._process(self.buckets.close(time, series))
             time = self.buckets.grid.start(self.buckets.grid.bucket(time))
-        self._absence.check(time, series)
+        self._check_absence(time, series)
+
+    def _check_absence(self, time: int, only: Flags | None = None) -> None:
+        for series in self._absence.check(time, only):
+            self.incidents.close(series)
 
     def _stop_waiting(self, before: int) -> None:
         """The inhibiting monitor has judged all that it will of the time before this."""

@@ -37,7 +37,14 @@ class Presence(msgspec.Struct):
     spans: list[Span] = []  # of event time, in which useless rows came in place of the usual ones
 
     @property
+    def is_reported(self) -> bool:
+        """The source itself says that the need is not met, so no count of rows has to show it."""
+        return self.need.role == "query" and self.run > 0
+
+    @property
     def is_gone(self) -> bool:
+        if self.is_reported:
+            return True
         if not self.met:
             return self.run >= (_FEWEST_ROWS if self.need.role == "message" else _NEVER_SEEN_ROWS)
         by_chance = max(_USUAL_RUNS * (self.rows / self.met - 1), _LONGEST_RUNS * self.longest_run)
@@ -45,8 +52,8 @@ class Presence(msgspec.Struct):
 
     def is_certain(self, now: int) -> bool:
         """Not where a rare field may just have stopped occurring, or only a trickle of rows is left."""
-        if not self.met:
-            return self.need.role == "message"
+        if self.is_reported or not self.met:
+            return self.is_reported or self.need.role == "message"
         is_flowing = self.run * (self.last - self.first) >= _COMPARABLE_RATE * self.rows * (
             now - self.run_from
         )
@@ -54,7 +61,7 @@ class Presence(msgspec.Struct):
 
     def blind_spans(self, now: int) -> list[Span]:
         has_lasted = self.run >= _USUAL_RUNS or now - self.run_from >= _SPAN_SPACINGS * self._spacing
-        is_open = has_lasted and self._replaces_rows(now)
+        is_open = (has_lasted or self.is_reported) and self._replaces_rows(now)
         return [*self.spans, (self.last, self.resumes)] if is_open else self.spans
 
     def span_ended_by(self, batch: Coverage, now: int) -> Span | None:
@@ -94,4 +101,5 @@ class Presence(msgspec.Struct):
             self.rows, self.met, self.first = self.rows / 2, self.met / 2, (self.first + self.last) // 2
 
     def _replaces_rows(self, now: int) -> bool:
-        return bool(self.met) and self.met >= _ALWAYS * self.rows and self.is_gone and self.is_certain(now)
+        is_usual = self.is_reported or self.met >= _ALWAYS * self.rows
+        return bool(self.met) and is_usual and self.is_gone and self.is_certain(now)

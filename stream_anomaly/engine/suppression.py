@@ -32,7 +32,7 @@ class Suppression:
             (SilentTimes(own, config.timezone), own.labels) for own in config.silences + monitor.silences
         ]
         self.blind_spans: Sequence[tuple[int, int]] = ()
-        self.sources = SeriesSources()
+        self.sources = SeriesSources(monitor)
         self._total_of = (monitor.every or 0) if monitor.aggregate in _TOTALS else 0
 
     def silenced(self, points: Arrivals) -> Flags:

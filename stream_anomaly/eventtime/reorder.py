@@ -1,5 +1,7 @@
 """Rows that wait for slower partitions or for the clock, so that the engine gets them in time order."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
@@ -37,6 +39,19 @@ class ReorderBuffer:
         cuts = list(zip(self._runs, self._cuts(until), strict=True))
         self._runs = [run.slice(cut) for run, cut in cuts if cut < len(run)]
         return _merged([run.slice(0, cut) for run, cut in cuts if cut])
+
+    def take_by(self, column: str, untils: Mapping[int, int]) -> pa.RecordBatch | None:
+        """With a time for each number in the column. Other rows go with the earliest."""
+        taken, left, earliest = [], [], min(untils.values())
+        for run in self._runs:
+            times, numbers = to_numpy(run["time"]), to_numpy(run[column], -1)
+            is_due = times <= earliest
+            for number, until in untils.items():
+                is_due |= (numbers == number) & (times <= until) if until > earliest else False
+            taken += [run.filter(to_arrow(is_due))] if is_due.any() else []
+            left += [] if is_due.all() else [run.filter(to_arrow(~is_due)) if is_due.any() else run]
+        self._runs = left
+        return _merged(taken)
 
     def rest(self) -> pa.RecordBatch | None:
         """All that waits, which goes on waiting."""

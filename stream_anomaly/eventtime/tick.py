@@ -46,6 +46,7 @@ class SourceTick(msgspec.Struct, array_like=True):
     partitions: tuple[int, int]  # the range of their numbers
     tick: Tick
     has_messages: bool  # the step's rows and coverage are this source's
+    is_sampled: bool = False  # its rows are readings of series, and no events
 
 
 def samples_of(times: Ints, partitions: Ints) -> list[Sample]:

@@ -30,11 +30,11 @@ def topics(*names):
 
 
 class Topics(Simulation):
-    """What is written to a topic that is away waits there."""
+    """What is written to a topic that is away waits there. `most` limits a topic's rows in one read."""
 
     def __init__(self, path, *monitors, names="ab", **more):
-        self.away, self.unread, self.checks = set(), {"a": [], "b": []}, {}
-        super().__init__(path, *monitors, source=topics(*names), **more)
+        self.away, self.unread, self.checks, self.most = set(), {"a": [], "b": []}, {}, {}
+        super().__init__(path, *monitors, **{"source": topics(*names)} | more)
 
     def start(self):
         super().start()
@@ -51,8 +51,10 @@ class Topics(Simulation):
             self._read(part)
 
     def flow(self, seconds, a=5, b=5):
-        for _ in range(seconds):
-            self.second(a=events("a", self.now, self.now + 1, a), b=events("b", self.now, self.now + 1, b))
+        """Read every other second, which halves the work."""
+        for start in range(self.now, self.now + seconds, 2):
+            self.now += 1
+            self.second(a=events("a", start, start + 2, a), b=events("b", start, start + 2, b))
 
     def warm(self):
         self.second(a=events("a", self.now - 600, self.now), b=events("b", self.now - 600, self.now))
@@ -64,12 +66,16 @@ class Topics(Simulation):
     def told(self):
         return [(*alert.labels.values(), alert.monitor)[0][0] + " " + alert.status for alert in self.alerts]
 
-    def _read(self, part):
-        topic, now, rows = part.source.topic, self.now * SECOND, []
-        if topic not in self.away:
-            rows, self.unread[topic], self.checks[topic] = self.unread[topic], [], now
+    def messages(self, topic, rows):
         bodies = [row if isinstance(row, bytes) else json.dumps(row).encode() for row in rows]
-        messages = part.marked(Messages(bodies, [0] * len(bodies)))
+        return Messages(bodies, [0] * len(bodies))
+
+    def _read(self, part):
+        topic, now, rows = part.name[-1], self.now * SECOND, []
+        if topic not in self.away:
+            rows, self.checks[topic] = self.unread[topic][: self.most.get(topic)], now
+            del self.unread[topic][: len(rows)]
+        messages = part.marked(self.messages(topic, rows))
         progress = combined([(own, self._progress(own)) for own, _ in self.parts], self.unused, messages)
         typed, indices, coverage = self.intake(messages, self.pipeline.engine.skipped)
         tick = tick_of(now, progress, typed, np.array(messages.lanes, np.int64)[indices])
@@ -77,7 +83,7 @@ class Topics(Simulation):
         self._collect()
 
     def _progress(self, part):
-        topic = part.source.topic
+        topic = part.name[-1]
         lag = {part.partitions.start: 0 if topic in self.away else len(self.unread[topic])}
         trouble = "away" if topic in self.away else None
         return Progress({"topic": topic, "at": self.now}, lag, self.checks.get(topic), trouble)
@@ -121,6 +127,43 @@ def test_a_source_that_is_silent_has_an_outage(tmp_path, monitors):
     assert run.told() == ["b firing"]
 
 
+@SEPARATE
+def test_a_backlog_delays_no_other_source_and_is_judged_in_full(tmp_path, monitors):
+    run = Topics(tmp_path, *monitors).warm()
+    run.away = {"b"}
+    run.flow(150)
+    run.flow(20, b=50)
+    run.away, run.most = set(), {"b": 20}
+    run.flow(20, a=0)
+    run.checkpointer.commit([])
+    run.restart(crash=monitors[0] is not BY_HOST)
+    run.flow(20)
+    assert run.told() == ["a firing"]
+    run.most = {}
+    run.flow(80)
+    assert (sorted(run.told()), run.skipped) == (["a firing", "a resolved", "b firing", "b resolved"], {})
+
+
+@pytest.mark.parametrize("monitor", [COUNTS, POINTS | {"key": []}], ids=["buckets", "points"])
+def test_a_series_of_both_waits_for_the_backlog_of_either(tmp_path, monitor):
+    run = Topics(tmp_path, monitor).warm()
+    run.most = {"b": 1}
+    run.flow(60)
+    run.most = {}
+    run.flow(30)
+    assert (run.alerts, run.skipped) == ([], {})
+
+
+def test_a_ratio_is_of_the_source_that_has_its_value(tmp_path):
+    share = COUNTS | {"agg": "ratio", "value": "paid", "alert": {"above": 0.9}}
+    run = Topics(tmp_path, share, EACH_ITS_OWN[0])
+    for second in range(100):
+        run.away = {"a"} if second > 40 else set()
+        paid = [{"time": run.now, "paid": int(second >= 60 or n % 2)} for n in range(10)]
+        run.second(a=events("a", run.now, run.now + 1), b=paid)
+    assert [alert.value for alert in run.alerts] == [1]
+
+
 def test_no_data_fires_for_the_source_that_is_silent_and_not_for_the_one_that_is_away(tmp_path):
     run = Topics(tmp_path, POINTS | {"alert": {"no_data": "30s"}}).warm()
     run.away = {"b"}
@@ -149,13 +192,14 @@ def test_the_wait_is_bounded_in_memory_and_then_the_totals_are_not_judged(tmp_pa
     assert (run.alerts, list(run.skipped)) == ([], ["late"])
 
 
-@SEPARATE
+@pytest.mark.parametrize("monitors", [[BY_HOST], TALLIES], ids=["keys", "tallies"])
 def test_a_source_whose_rows_come_minutes_behind_loses_none_and_delays_no_other(tmp_path, monitors):
     run = Topics(tmp_path, *monitors)
     run.second(a=events("a", NOON - 900, NOON + 1), b=events("b", NOON - 900, NOON - 180))
-    for second in range(400):
-        late = events("b", run.now - 181, run.now - 180, 50 if 100 <= second < 120 else 5)
-        run.second(a=events("a", run.now, run.now + 1, 0 if second >= 370 else 5), b=late)
+    for second in range(0, 400, 2):
+        now, run.now = run.now, run.now + 1
+        late = events("b", now - 181, now - 179, 50 if 100 <= second < 120 else 5)
+        run.second(a=events("a", now, now + 2, 0 if second >= 370 else 5), b=late)
     assert (run.told(), run.skipped) == (["b firing", "b resolved", "a firing"], {})
 
 
@@ -177,9 +221,10 @@ def test_a_longer_history_of_one_source_gives_another_no_zeros(tmp_path):
 def test_each_source_has_its_own_fields(tmp_path):
     monitors = [POINTS, POINTS | {"name": "amounts", "key": "shop", "value": "amount"}]
     run = Topics(tmp_path, *monitors, time=None)
-    for second in range(400):
-        sale = {"at": run.now * 1000, "shop": "x", "amount": 900 if second == 399 else second % 5}
-        run.second(a=events("a", run.now, run.now + 1), b=[sale])
+    for second in range(100):
+        amounts = [0, 1, 2, 900 if second == 99 else 3]
+        sales = [{"at": run.now * 1000 + n, "shop": "x", "amount": own} for n, own in enumerate(amounts)]
+        run.second(a=events("a", run.now, run.now + 1), b=sales)
     assert ([alert.monitor for alert in run.alerts], run.skipped) == (["amounts"], {})
 
 

@@ -128,6 +128,31 @@ def test_steps_at_which_a_query_fails_are_left_out(server):
     assert len(losses) == 1 and "the query n: found duplicate series" in losses[0] and not progress.trouble
 
 
+def test_a_query_that_fails_costs_the_others_no_step(server, cli, tmp_path):
+    queries = {"n": "sum by (app) (owner) * on (app) owner", "long": "long"}
+    rows, losses, _ = read(server, queries, history="1h")
+    assert [row["time"] for row in rows if row["long"] is not None][-50:] == [*range(49, -1, -1)]
+    assert [row["time"] for row in rows if row.get("n")] == [*range(40, 23, -1), *range(15, -1, -1)]
+    assert not losses
+    queries["n"] = "long * on () errors_total"
+    ran = cli("check", written(tmp_path, {"source": source(server, queries)}))
+    assert ran.status == 2 and "n cannot be judged: the query n: found duplicate series" in ran.err, ran
+
+
+def test_beside_other_sources_replay_takes_the_queries_and_check_names_an_unwatched_one(
+    server, cli, tmp_path
+):
+    queries = {"errors": "rate(errors_total[2m])", "n": "long"}
+    (rows := tmp_path / "rows.csv").write_text("time,paid\n1772452800,1\n")
+    monitors = [{"name": "twice", "value": "twice", "detector": QUICK}, {"name": "paid", "value": "paid"}]
+    sources = [{"type": "file", "path": str(rows)}, source(server, queries)]
+    path = written(tmp_path, {"source": sources, "derive": {"twice": "2 * errors"}, "monitors": monitors})
+    ran = cli("replay", "--config", path, "--alerts", "-")
+    assert max(ran.lines, key=lambda own: own["score"] or 0)["labels"] == {"job": "web"}
+    assert "other sources than Prometheus: paid" in ran.err
+    assert re.findall("no monitor watches the query (.*);", cli("check", path).out) == ["n"]
+
+
 def test_nan_and_infinities_are_counted_and_other_queries_rows_are_not(server, cli, tmp_path):
     path = written(
         tmp_path, {"source": source(server, {"odd": "odd", "n": "long"}), "monitors": [{"detector": QUICK}]}

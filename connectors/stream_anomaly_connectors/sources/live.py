@@ -45,6 +45,7 @@ class Messages(NamedTuple):
     timestamps: Callable[[], Sequence[int]] | None = None  # milliseconds, where the source keeps its own
     decoder: Decoder = JSON
     constants: Mapping[str, str] = {}  # more columns, which are the same in each row
+    failures: Mapping[str, str | None] = {}  # by query, where the source has them: why its column is empty
     part: Part | None = None  # set by the merged reader
 
 
@@ -89,6 +90,7 @@ class Source(Settings):
     time_format: str | None = None
 
     is_pushed: ClassVar[bool] = False  # so nothing can be written to it while the service is stopped
+    is_sampled: ClassVar[bool] = False  # its rows are readings of series, and no events to count
 
     @property
     def constants(self) -> dict[str, str]:

@@ -47,6 +47,8 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     Intake(config, lambda *_: None)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
     yield from (Finding("warning", words) for words in routing.gaps(config.monitors, sinks))
+    for name in config.unwatched_queries:
+        yield Finding("warning", f"no monitor watches the query {name}; add one, like {{name: {name}}}")
     try:
         try_history(config, [monitor.name for monitor in config.monitors])
     except InputError as error:  # it matters only for new monitors

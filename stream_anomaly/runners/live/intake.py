@@ -102,7 +102,8 @@ class Intake:
             )
             return has_it if len(kept) == len(raw) else has_it[np.searchsorted(indices, kept)]
 
-        return Parsed(rows.drop_columns([f"value:{_INDEX}"]), kept, list(self._needs.coverage(rows, filled)))
+        coverage = [*self._needs.coverage(rows, filled), *self._needs.of_queries(rows, messages.failures)]
+        return Parsed(rows.drop_columns([f"value:{_INDEX}"]), kept, coverage)
 
     def _plan(self, messages: Messages, skipped: Skipped) -> Parser | None:
         inferred, is_new_file = self.inferred(), self._parser is not None

@@ -20,7 +20,9 @@ def tick_of(now: int, progress: Progress, rows: pa.RecordBatch | None, partition
         has_messages = part is progress.latest
         own_tick = _tick(now, own, samples if has_messages else [], part.source.is_pushed)
         span = (part.partitions.start, part.partitions.stop)
-        tick.sources.append(SourceTick(part.number, part.name, span, own_tick, has_messages))
+        tick.sources.append(
+            SourceTick(part.number, part.name, span, own_tick, has_messages, part.source.is_sampled)
+        )
     return tick
 
 

@@ -31,6 +31,8 @@ class Prometheus(Source, WebService):
     keys: tuple[tuple[str, tuple[str, ...]], ...] = ()  # from the monitors: a query, and labels that it needs
     _is_trial: bool = False
 
+    is_sampled = True
+
     def open(self, position: dict[str, Any]) -> PrometheusReader:
         return PrometheusReader(self._pager(position), position)
 

@@ -55,7 +55,7 @@ class History:
         while pages:
             for page in pages:
                 self.progress = (page.position.last_step - start) / max(self._until - start, 1)
-                self.losses |= dict.fromkeys(filter(None, [page.loss]))
+                self.losses |= dict.fromkeys(filter(None, [page.loss, *page.failures.values()]))
                 if page.rows:
                     yield page.rows
             self._pager.position = pages[-1].position

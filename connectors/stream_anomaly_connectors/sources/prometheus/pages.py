@@ -24,6 +24,7 @@ _MOST_POINTS = 250_000
 _QUICK = 5  # seconds; only after a page that took less is the next one larger
 _TRIAL_STEPS = 100
 _WAIT_FOR, _TROUBLE_AFTER = 900, 60  # seconds, for samples that may be on their way
+_NO_ANSWER = Answer([], np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), [])
 
 
 class Plan(NamedTuple):
@@ -54,6 +55,7 @@ class Page(NamedTuple):
     position: Position
     rows: pa.RecordBatch | None = None  # None where its steps are left out
     loss: str | None = None  # why they are, at the first of them
+    failures: Mapping[str, str | None] = {}  # by query: why it has no values in these rows
 
 
 class Pager:
@@ -65,6 +67,7 @@ class Pager:
         self._size, self._ceiling = _FIRST_STEPS, _MOST_STEPS
         self._warned: set[str] = set()
         self._is_skipping = False
+        self._failing: dict[str, str] = {}  # the queries that failed at the last step, while others did not
 
     @property
     def is_up_to_date(self) -> bool:
@@ -117,7 +120,7 @@ class Pager:
     def _present(self) -> dict[str, Answer]:
         now = self.newest()
         self._scrapes.latest(times := range(now, now + 1, self.plan.step))
-        return self._answers(times)
+        return self._answers(times)[0]
 
     def _read(self, times: range, waits: bool) -> Iterator[Page]:
         """Each stretch of steps that are read, or left out, is a page of its own."""
@@ -132,7 +135,10 @@ class Pager:
                     raise Failure(f"it has stored no scrape since {_in_words(since)}")
                 return
         latest = latest[1 : len(times) + 1]
-        answers, spoilt = self._answers(times), scrapes.spoilt(times, latest, gaps)
+        (answers, failing), spoilt = self._answers(times), scrapes.spoilt(times, latest, gaps)
+        for name in failing.keys() - self._failing.keys():
+            log.warning("from %s, %s", _in_words(times[0]), failing[name])
+        self._failing, failures = failing, {name: failing.get(name) for name in self.plan.queries}
         rows, steps = joined(answers, times, self.plan.time)
         self._resize(sum(len(own.labels) for own in answers.values()), time.monotonic() - began)
         has_had_series = position.has_had_series or len(rows) > 0
@@ -143,7 +149,7 @@ class Pager:
                 yield self._left_out(position, times[first], f"scrapes are missing after {_in_words(gap)}")
             else:
                 self._is_skipping, (start, stop) = False, np.searchsorted(steps, [first, end]).tolist()
-                yield Page(position, rows[start:stop])
+                yield Page(position, rows[start:stop], failures=failures)
 
     def _has_scraped(self, since: float) -> bool:
         """It may have resumed after the newest step."""
@@ -172,16 +178,34 @@ class Pager:
         fitting = _MOST_POINTS // max(series, self._series or 0, 1)
         self._size = max(min(self._size * (4 if took < _QUICK else 1), self._ceiling, fitting), 1)
 
-    def _answers(self, times: range) -> dict[str, Answer]:
-        answers = {
-            name: self._query(promql, times, f"the query {name}")
-            for name, promql in self.plan.queries.items()
-        }
+    def _answers(self, times: range) -> tuple[dict[str, Answer], dict[str, str]]:
+        """The queries that fail are named apart, with the cause, if the others have series to go on with."""
+        answers, failures = {}, {}
         for name, promql in self.plan.queries.items():
-            if "__name__" not in promql:  # so that two metrics of one target share a row
-                for labels in answers[name].labels:
+            try:
+                answers[name] = self._query(promql, times, f"the query {name}")
+            except Rejected as failure:
+                is_mistake = isinstance(failure, Invalid) and self._series is None
+                if is_mistake or not (len(times) == 1 or self._still_fails(name, times[-1:])):
+                    raise
+                answers[name], failures[name] = _NO_ANSWER, failure
+        if failures and not any(own.labels for own in answers.values()):
+            raise next(iter(failures.values()))
+        for name, answer in answers.items():
+            if "__name__" not in self.plan.queries[name]:  # so that two metrics of one target share a row
+                for labels in answer.labels:
                     labels.pop("__name__", None)
-        return answers
+        return answers, {name: str(failure) for name, failure in failures.items()}
+
+    def _still_fails(self, name: str, step: range) -> bool:
+        """So that a long failure is not read step by step."""
+        if name not in self._failing:
+            return False
+        try:
+            self.api.query(self.plan.queries[name], step)
+        except Rejected:
+            return True
+        return False
 
     def _query(self, promql: str, times: range, subject: str = "the `heartbeat`") -> Answer:
         try:

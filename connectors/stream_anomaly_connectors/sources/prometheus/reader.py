@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, cast
 
@@ -53,7 +53,7 @@ class PrometheusReader:
         ):
             trouble = "no query has given a series yet"
         lost = [page.loss] if page and page.loss else []
-        messages = self._messages(page.rows) if page and page.rows else Messages()
+        messages = self._messages(page.rows, page.failures) if page and page.rows else Messages()
         return messages, Progress(self._saved, {0: lag}, self._checked, trouble, lost)
 
     def saved(self, position: dict[str, Any]) -> None:
@@ -74,13 +74,12 @@ class PrometheusReader:
             self._saved = msgspec.to_builtins(news.position)
         return news
 
-    def _messages(self, rows: pa.RecordBatch) -> Messages:
+    def _messages(self, rows: pa.RecordBatch, failures: Mapping[str, str | None]) -> Messages:
         def origin(index: int) -> str:
             return f"the series {rows[LABELS][index]} at {as_text(rows[0][index].value * SECOND)}"
 
-        return Messages(
-            Rows(rows), cast(Sequence[int], np.zeros(len(rows), np.int64)), origin, decoder=COLUMNS
-        )
+        lanes = cast(Sequence[int], np.zeros(len(rows), np.int64))
+        return Messages(Rows(rows), lanes, origin, decoder=COLUMNS, failures=failures)
 
     def _poll(self) -> None:
         pager, pause = self._pager, _FIRST_PAUSE
