@@ -1,7 +1,7 @@
 """A config made ready to run, and the checks that one must pass before it replaces a running one."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import product
 from typing import Any, NamedTuple
@@ -89,12 +89,8 @@ def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: 
     for name, place in (("state", wiring.state_folder), ("metrics", wiring.metrics_address)):
         if place(config) != place(before):
             raise InputError(f"{name}: this changes only with a restart")
-    known = {(folder_of(before, own), own.detector.name, own.dimensions) for own in before.monitors}
-    new = [
-        own.name
-        for own in config.monitors
-        if (folder_of(config, own), own.detector.name, own.dimensions) not in known
-    ]
+    known, wanted = _by_state(before), _by_state(config)
+    new = [name for state, name in wanted.items() if state not in known]
     try_history(config, new)
     token_of(setup.console, wiring.state_folder(config), make=True)
     if not setup.reads_like(running):
@@ -103,11 +99,33 @@ def checked(content: Mapping[str, Any], running: Setup, cursor: Cursor, recent: 
     elif config.request() != before.request():
         if sum(len(own.bodies) >= ENOUGH for own in recent) < len(setup.sources.sources):
             recent = [*recent, *try_on_source(config, setup.sources, cursor)]
-        for messages in recent:
-            Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
+        absent = _absent_fields(config, recent, cursor)
+        # A field may be rare, but a misspelt one must not cost a monitor its incidents and its state.
+        if absent and known.keys() - wanted.keys():
+            more = [*recent, *try_on_source(config, setup.sources, cursor)]
+            if lost := _absent_fields(config, more, cursor) - _absent_fields(before, more, cursor, True):
+                raise InputError(f"{min(lost)}. If the field is that rare, restart with this config")
     for name, messages in product(new, recent):
         _rehearse(config.only([name]), messages, cursor)
     return setup
+
+
+def _by_state(config: Config) -> dict[Hashable, str]:
+    """The monitors' names, by all that must stay the same for one to keep what it has learnt."""
+    return {(folder_of(config, own), own.detector.name, own.dimensions): own.name for own in config.monitors}
+
+
+def _absent_fields(
+    config: Config, batches: Sequence[Messages], cursor: Cursor, is_lenient: bool = False
+) -> set[str]:
+    """In words, those that no batch has. Raises if the config doesn't fit one."""
+    absent: list[dict[str, str]] = []
+    for messages in batches:
+        intakes = Intakes(config, lambda *_: None, cursor.inferred)
+        intakes.is_lenient = is_lenient
+        intakes(messages, Skipped())
+        absent += [own.absent for own in intakes.by_source.values()]
+    return {words for own in absent[:1] for name, words in own.items() if all(name in one for one in absent)}
 
 
 def _rehearse(config: Config, messages: Messages, cursor: Cursor) -> None:
