@@ -122,7 +122,7 @@ class Incidents:
 
     def _deliveries(self, alert: Alert) -> list[dict[str, Any]]:
         return [
-            own._asdict() | {"at": own.at and as_text(own.at * SECOND)}
+            own._asdict() | {"at": as_text(own.at * SECOND) if own.at else None}
             for own in history.receipts(self._connection, alert)
         ]
 

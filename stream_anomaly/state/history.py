@@ -16,6 +16,7 @@ from stream_anomaly.state.database import Database
 KEPT_FOR = 14 * 86400  # seconds
 _MOST_ALERTS = 50_000  # apart from those of open incidents
 
+# An outbox of format 1 knows that an alert was delivered, but not when: its receipt has the time 0.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS history (
     turn INTEGER PRIMARY KEY,
@@ -32,6 +33,7 @@ CREATE TABLE IF NOT EXISTS receipts (
     id TEXT NOT NULL, sink TEXT NOT NULL, at INTEGER NOT NULL, summary TEXT, PRIMARY KEY (id, sink)
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS receipts_by_summary ON receipts (summary) WHERE summary NOT NULL;
+INSERT OR IGNORE INTO receipts SELECT id, sink, 0, summary FROM alerts WHERE state = 'delivered' AND open;
 CREATE TRIGGER IF NOT EXISTS receipt AFTER UPDATE OF state ON alerts
 WHEN new.state = 'delivered' AND old.state != 'delivered' BEGIN
     INSERT OR IGNORE INTO receipts VALUES (new.id, new.sink, strftime('%s', 'now'), new.summary);

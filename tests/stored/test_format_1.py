@@ -15,6 +15,7 @@ import yaml
 
 import stream_anomaly as sa
 from stream_anomaly.alert import Alert
+from stream_anomaly.state import history
 from stream_anomaly_connectors.sources.follow import File
 from stream_anomaly_connectors.sources.live import Source
 from stream_anomaly_connectors.sources.merged import Merged
@@ -127,6 +128,14 @@ def test_the_folder_of_a_crashed_service(tmp_path):
     assert run.alerts[:7] == expected[:7]
     assert run.checkpointer.cursor.position == {"at": run.now * 10**9}
     assert_goes_on(go_on(run), expected)
+
+
+def test_the_console_knows_which_open_incidents_were_delivered(tmp_path):
+    run, sent = crashed(tmp_path), {alert.id for alert in stored_alerts("crashed.delivered")}
+    with run.folder.outbox.snapshot() as connection:
+        alerts = [own.alerts[0] for own in history.open_incidents(connection) if own.alerts[0].id in sent]
+        states = [[own.state for own in history.receipts(connection, alert)] for alert in alerts]
+    assert alerts and states == [["delivered"]] * len(alerts)
 
 
 def test_its_source_keeps_its_position_when_others_are_added(tmp_path):

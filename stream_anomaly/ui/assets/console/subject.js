@@ -90,7 +90,7 @@ function alertRow(alert, { alerts }) {
 
 function deliveryLine({ sink, state, at, summary, refusal }) {
   const failure = refusal ?? service.sinks.find(({ name }) => name === sink)?.failure;
-  const outcome = state === "delivered" ? muted(`delivered ${when(at)}`)
+  const outcome = state === "delivered" ? muted(at ? `delivered ${when(at)}` : "delivered")
     : element("span", { className: failure ? "error" : "muted" }, `${state === "refused" ? "refused" : "not delivered yet"}${failure ? `: ${failure}` : ""}`);
   return bar(element("b", {}, `→ ${sink}`), outcome, summary && element("a", { href: url({ incident: summary }) }, "in a summary"));
 }
