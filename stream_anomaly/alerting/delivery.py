@@ -82,7 +82,9 @@ class Delivery:
     def _configure(self, config: Config, sinks: Sequence[Sink]) -> None:
         self._sinks = sinks
         self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
-        self._unrouted: set[str] = set()  # monitors, of which the log tells once
+        # The log tells once of each monitor whose alerts reach no sink, unless a replay has left sinks out.
+        has_all = len(sinks) >= max(len(config.sinks), 1)
+        self._to_warn_of = {monitor.name for monitor in config.monitors if has_all}
         self.workers = [
             (RepeatingWorker if isinstance(sink, RepeatingSink) else Worker)(
                 sink, self.database, self._one_offs
@@ -117,8 +119,8 @@ class Delivery:
         lasting = not outbox.is_one_off(alert, self._one_offs)
         if alert.withheld_by:
             return outbox.Routed(alert, lasting=lasting)
-        if not (sinks := routing.sinks_for(alert, self._sinks)) and alert.monitor not in self._unrouted:
-            self._unrouted.add(alert.monitor)
+        if not (sinks := routing.sinks_for(alert, self._sinks)) and alert.monitor in self._to_warn_of:
+            self._to_warn_of.remove(alert.monitor)
             log.warning("no sink takes an alert of %s; one with `fallback: true` would", alert.monitor)
         places = {sink.name: "held" if sink.summarize_after else "due" for sink in sinks}
         # An escalation may have other causes, and must still reach the sinks that have the warning.

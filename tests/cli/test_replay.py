@@ -212,3 +212,11 @@ def test_a_workbook_of_scores_is_on_the_local_clock(cli, tmp_path):
     assert pd.read_excel(tmp_path / "out.xlsx", engine="openpyxl").time.tolist() == [
         pd.Timestamp("2026-03-02")
     ]
+
+
+def test_a_replay_that_leaves_out_the_sinks_does_not_say_that_there_are_none(cli, tmp_path, caplog):
+    series([*noise(300), 900]).to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "config.yaml").write_text("sinks: [{type: webhook, url: 'http://127.0.0.1:1/'}]")
+    flags = ["--detector", "robust-z", "--config", tmp_path / "config.yaml", "--state", tmp_path / "state"]
+    ran = cli("replay", tmp_path / "rows.csv", *flags)
+    assert "rose to 900" in ran.out and "no sink" not in ran.err + caplog.text
