@@ -19,7 +19,7 @@ class Action(msgspec.Struct, frozen=True, kw_only=True):
     by: str = ""
     comment: str = ""
     incident: str | None = None
-    monitor: str | None = None  # of a silence: None for all
+    monitor: str | None = None  # like `labels`, the incident's or what is silenced; None for all
     labels: dict[str, str] = {}
     start: int | None = None  # of a silence, like `end`
     end: int | None = None

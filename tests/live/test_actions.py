@@ -78,6 +78,7 @@ def test_an_acknowledgement_lasts_until_the_incident_is_over(service):
     assert service.heard() == ["a firing"]
     action = service.mark("ack", incident := service.last, by="ann", comment="on it")
     assert service.alerts[0].message.startswith("acknowledged by ann (on it): ")
+    assert (action["monitor"], action["labels"]) == ("points", {"host": "a"})
     assert service.mark("ack", incident) == action
     service.restart(crash=True)
     assert (service.heard(), service.in_force()) == (["a firing acknowledged"], ["ack"])
@@ -284,3 +285,8 @@ def test_a_silence_that_would_do_nothing_is_refused(tmp_path, body, words):
     assert service.in_force() == []
     with pytest.raises(NotFound):
         service.mark("ack", "nothing")
+
+
+@pytest.mark.parametrize("length", [{"for": "1h"}, {"until": "2026-03-02T13:01:00Z"}])
+def test_a_silence_takes_the_words_of_the_page(service, length):
+    assert service.ask("POST", "/silences", monitor="points", **length)["end"] == "2026-03-02T13:01:00Z"

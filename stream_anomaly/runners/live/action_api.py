@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any
 
@@ -42,6 +42,11 @@ class _Silence(_Signed):
     duration: Annotated[Duration, Field(gt=0)] | None = None
     start: DateTime | None = None
     end: DateTime | None = None
+
+    @classmethod
+    def _gathered(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The page and the command line say "for" and "until"."""
+        return {{"for": "duration", "until": "end"}.get(name, name): own for name, own in given.items()}
 
 
 class _Filter(msgspec.Struct, forbid_unknown_fields=True):
@@ -127,7 +132,8 @@ class ActionApi:
         incident, given = call.path["incident"], _Signed.parse(call.body(dict))
         if not (found := history.find(self._database, incident)):
             raise NotFound(f"no open or recent incident has the id {incident!r}")
-        return _action(kind, given, time.time_ns(), incident=incident), found
+        where = {"monitor": found.alerts[0].monitor, "labels": found.alerts[0].labels}
+        return _action(kind, given, time.time_ns(), incident=incident, **where), found
 
     def _in_loop(self, work: Callable[[], Action]) -> Json:
         return self._inbox.call(work).as_json()
