@@ -57,9 +57,10 @@ def drawn(points: StoredPoints, span: Span, incidents: Sequence[Incident], zone:
     if len(shown) > _MOST_DRAWN:
         width = 2 * int(shown["time"][-1] - shown["time"][0]) // _MOST_DRAWN + 1
         shown = thinned(shown, -END, -END, Resolution(width, width))
+    incidents = [own._replace(ended=span[1]) if own.ongoing else own for own in incidents]
     overlapping = [own for own in incidents if own.started <= span[1] and own.ended >= span[0]]
     x, traces, shading = chart(unpacked(shown), overlapping)
-    traces[1]["showlegend"] = not np.isnan(shown["lower"]).all()  # a slice has no band
+    traces[1]["showlegend"] = not np.isnan(shown["lower"]).all()  # as while it is learning
     traces[2:2] = _week_before(points, x * MILLISECOND, zone)
     return about | {"drawn": len(shown), "x": x, "traces": traces, "shading": shading}
 

@@ -1,7 +1,7 @@
-"""Hands a monitor's points and verdicts to the score store, and those of the slices that alerts name."""
+"""Hands a monitor's points and verdicts to the score store, and those of its slices."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -25,13 +25,20 @@ from stream_anomaly.zone import from_text
 
 SCORE = "score"  # the metric under which rows of text are charted
 
-_BEFORE, _AFTER = 200, 1500  # buckets of a slice, around its alert
+_MOST_KEPT = 1000  # slices of a monitor that are stored all the time
+_BEFORE, _AFTER = 200, 1500  # buckets of any other slice, around an alert that names it
 _BEFORE_IN_ALL, _FEWEST_BEFORE = 2000, 12  # a bucket that is held has the figures of all its slices
 
 
 class _Followed(NamedTuple):
     labels: dict[str, str]
     alert: Alert
+
+
+class _Kept(NamedTuple):
+    codes: Ints  # as in SliceValues
+    rows: Ints
+    numbers: Ints  # the store's
 
 
 class Recorder(Observer):
@@ -44,10 +51,12 @@ class Recorder(Observer):
         self._numbers = np.zeros(0, np.int64)  # the store's, plus 1, by series and column
         self._recent: dict[int, deque[SliceValues]] = {}
         self._followed: dict[int, dict[str, _Followed]] = {}  # by series, and the slice's id
+        self._kept: dict[int, _Kept] = {}  # by series
+        self._kept_ids: set[str] = set()
         self.is_new = False  # to the store, when the recording began
 
     def __len__(self) -> int:
-        return len(self.series.keys) * self.series.per_key * self._width
+        return len(self.series.keys) * self.series.per_key * self._width + len(self._kept_ids)
 
     def scored(self, scored: Scored) -> None:
         points, verdicts, anomaly = scored
@@ -77,6 +86,10 @@ class Recorder(Observer):
                 self._add_slice(followed[own], buckets)
 
     def sliced(self, series: int, buckets: SliceValues) -> None:
+        if kept := self._kept_of(series, buckets):
+            figures = buckets.figures(kept.rows).transpose(0, 2, 1).reshape(4, -1)
+            numbers, time = kept.numbers.repeat(len(buckets.time)), np.tile(buckets.time, len(kept.rows))
+            self._add(numbers, time, list(figures), np.zeros(len(time)), np.zeros(len(time), np.bool_))
         for name, own in list(self._followed.get(series, {}).items()):
             self._add_slice(own, buckets)
             if buckets.time[-1] > from_text(own.alert.time) + _AFTER * (self.monitor.every or 0):
@@ -93,10 +106,34 @@ class Recorder(Observer):
         for number in series.tolist() if self._recent or self._followed else ():
             self._recent.pop(number, None)
             self._followed.pop(number, None)
+            self._kept.pop(number, None)
 
-    def _numbered(self, charts: Ints) -> Ints | None:
+    def _kept_of(self, series: int, buckets: SliceValues) -> _Kept | None:
+        """The first slices to come get the places, so single values go before pairs."""
+        self._forget_stale_numbers()
+        kept = self._kept.get(series)
+        if kept and kept.codes is buckets.codes:
+            return kept
+        if not kept and len(self._kept_ids) >= _MOST_KEPT:
+            return None
+        metric, keys, found = self.series.metric(series), self.series.labels(series), dict[int, Named]()
+        for row in np.flatnonzero(buckets.codes.max(axis=1) >= 0).tolist():  # not the total, nor a pool
+            named = self._named(metric, keys | buckets.labels(buckets.codes[row].tolist()))
+            if named.id in self._kept_ids or len(self._kept_ids) < _MOST_KEPT:
+                self._kept_ids.add(named.id)
+                found[row] = named
+        if (numbers := self._store.numbers(list(found.values()))) is None:
+            return None
+        kept = self._kept[series] = _Kept(buckets.codes, np.array(list(found), np.int64), numbers)
+        return kept
+
+    def _forget_stale_numbers(self) -> None:
         if self._generation != self._store.generation:
             self._generation, self._numbers = self._store.generation, self._numbers[:0]
+            self._kept = {series: own._replace(codes=own.codes[:0]) for series, own in self._kept.items()}
+
+    def _numbered(self, charts: Ints) -> Ints | None:
+        self._forget_stale_numbers()
         self._numbers = grown(self._numbers, charts.item(-1) + 1)
         if not (numbers := self._numbers.take(charts)).all():
             new = np.unique(charts[numbers == 0])
@@ -121,8 +158,7 @@ class Recorder(Observer):
         if (
             number := self._store.numbers([self._named(alert.metric, alert.labels | own.labels)])
         ) is not None:
-            figures = [*buckets.of(own.labels), *np.full((2, len(time)), np.nan)]
-            fired = time == from_text(alert.time)
+            figures, fired = list(buckets.of(own.labels)), time == from_text(alert.time)
             self._add(number.repeat(len(time)), time, figures, fired * (alert.score or 0.0), fired)
 
     def _add(self, series: Ints, time: Ints, figures: list[Floats], score: Floats, anomaly: Flags) -> None:
@@ -150,6 +186,21 @@ def record_scores(engine: Engine, store: ScoreStore, budget: int) -> None:
         own = recorders[alert.monitor]
         if (series := own.series.number(alert.labels, alert.metric)) is not None:
             own.follow(series, alert)
+
+
+def recording_a_replay(store: ScoreStore) -> Callable[[Engine], None]:
+    """For each start of a replay. One that starts again takes back what it had stored."""
+    until: int | None = None
+
+    def on_start(engine: Engine) -> None:
+        nonlocal until
+        if budget := engine.config.console.disk:
+            record_scores(engine, store, budget)
+            if until is not None:
+                store.roll_back(until)
+            until = store.latest
+
+    return on_start
 
 
 def record_past(past: Engine, service: Engine, store: ScoreStore) -> None:

@@ -18,8 +18,18 @@ Kind = Callable[[MonitorConfig, Series], "Observer"]
 
 
 class SliceValues(NamedTuple):
+    """Some buckets of one series' slices. Figures are the value, the expected value and the band's ends."""
+
     time: Ints
-    of: Callable[[dict[str, str]], Floats]  # by a slice's labels: its values, and what was expected
+    codes: Ints  # a row for each slice, as in its table; the same array until the slices change
+    labels: Callable[[Sequence[int]], dict[str, str]]  # of a row of codes
+    rows: Callable[[dict[str, str]], Ints]  # of the slice with these labels, if it was watched
+    figures: Callable[[Ints], Floats]  # of these rows: figures x buckets x rows
+
+    def of(self, labels: dict[str, str]) -> Floats:
+        """One slice's figures x buckets, which are NaN if it was not watched."""
+        rows = self.rows(labels)
+        return self.figures(rows)[..., 0] if len(rows) else np.full((4, len(self.time)), np.nan)
 
 
 class Observer(ABC):

@@ -175,7 +175,9 @@ def test_only_the_column_to_blame_has_the_anomaly(store):
     assert [read(store, metric)["anomaly"][1400] for metric in ("value", "other")] == [False, True]
 
 
-def test_a_slice_that_an_alert_names_is_kept_from_before_the_alert(store):
+@pytest.mark.parametrize(("places", "length"), [(1000, 399), (0, 200)])
+def test_slices_are_kept_and_any_that_an_alert_names_from_before_it(store, monkeypatch, places, length):
+    monkeypatch.setattr("stream_anomaly.console.recorder._MOST_KEPT", places)
     counts = {
         name: np.random.default_rng(size).poisson(size, 400)
         for name, size in (("DE", 300), ("FR", 200), ("NL", 40))
@@ -187,8 +189,11 @@ def test_a_slice_that_an_alert_names_is_kept_from_before_the_alert(store):
     for minute, rows in frame.groupby(frame.time.dt.floor("5min")):
         engine.feed(typed(rows), minute.value + 5 * MINUTE)
     found = read(store, "count", "views", country="NL")
-    assert found["value"][-200:].tolist() == counts["NL"][-200:].tolist()
+    assert found["value"][-length:].tolist() == counts["NL"][-length:].tolist()
     assert 30 < found["expected"][-1] < 50 and found["anomaly"].sum() == 1
+    is_inside = (found["lower"] <= found["value"]) & (found["value"] <= found["upper"])
+    assert is_inside[-200:-50].mean() > 0.97 and not is_inside[-50:].any()
+    assert store.search("country", None, 10, 0)[0] == (3 if places else 1)
 
 
 def test_a_replay_leaves_the_scores_of_its_sorted_pass_for_run(cli, store, tmp_path):

@@ -17,6 +17,7 @@ from stream_anomaly.runners.live.service import Loop
 from stream_anomaly.runners.live.status import Status
 from stream_anomaly.state import outbox
 from stream_anomaly.state.folder import StateFolder
+from stream_anomaly.state.scores.names import series_id
 from tests.live.harness import POINTS, QUICK, point
 from tests.services import Topic, until
 
@@ -235,6 +236,8 @@ def test_history_files_teach_at_the_first_start_and_teach_a_new_monitor(tmp_path
     service.write(5)
     service.start().read()
     assert service.points("points") == 2 * 205
+    _, charted = service.folder.scores.read(series_id("points", "value", {"host": "a"}), 0, 2**62)
+    assert charted["time"][0] < (service.time - 86400) * 10**9
     service.reload(monitors=[POINTS, OTHER, SUMS | {"every": "1s"}])
     service.learn()
     assert (service.heard(), service.points("other")) == ([], 2 * 205)
@@ -244,6 +247,14 @@ def test_history_files_teach_at_the_first_start_and_teach_a_new_monitor(tmp_path
     with pytest.raises(InputError, match=r"history: .*'users'"):
         service.reload(monitors=[POINTS, OTHER | {"value": "users"}])
     service.stop()
+
+
+def test_a_reload_forgets_no_monitor_for_a_field_that_the_messages_lack(service):
+    with pytest.raises(InputError, match="no field 'latency'"):
+        service.reload(monitors=[POINTS | {"value": "latency"}])
+    assert service.points("points") == 2 * 200
+    service.reload(monitors=[POINTS, rare := OTHER | {"value": "refund"}])
+    service.reload(monitors=[POINTS | {"value": "load"}, rare])
 
 
 @pytest.mark.parametrize("is_held", [True, False])

@@ -20,7 +20,7 @@ from stream_anomaly.engine.observer import Observer, SliceValues
 from stream_anomaly.engine.readings import Readings
 from stream_anomaly.engine.slices.alerts import SliceAlerts
 from stream_anomaly.engine.slices.events import OTHER, OTHER_CODE, Events, Waiting
-from stream_anomaly.engine.slices.measures import FOLDING, TOTALS
+from stream_anomaly.engine.slices.measures import FOLDING
 from stream_anomaly.engine.slices.records import Batch
 from stream_anomaly.engine.slices.series import SlicedSeries
 from stream_anomaly.engine.slices.table import ANY, POOLED, SLICE_BYTES, Allowance
@@ -97,10 +97,7 @@ class Slices:
                 )
                 series.judge(batch, partial(self._look, judged, wanted, explained, causes, at.start))
                 for observer in self._observers:
-                    observer.sliced(
-                        number,
-                        SliceValues(batch.time, partial(self._values, series, series.table.codes, batch)),
-                    )
+                    observer.sliced(number, self._values(series, batch))
         return explained, causes
 
     def drop_closed(self) -> None:
@@ -223,15 +220,13 @@ class Slices:
 
         return np.array([code(labels[name]) if name in labels else ANY for name in self._monitor.dimensions])
 
-    def _values(self, series: SlicedSeries, codes: Ints, batch: Batch, labels: dict[str, str]) -> Floats:
-        """A slice's values and expected values, as two rows; NaN where it was not watched."""
-        rows = np.flatnonzero((codes == self._codes(labels)).all(axis=1))
-        if not len(rows):
-            return np.full((2, len(batch.time)), np.nan)
-        figures = np.stack((batch.amounts[:, rows[0]], batch.expected[:, rows[0]]))
-        if self._monitor.aggregate not in TOTALS:
-            figures /= np.where(batch.weights[:, rows[0]], batch.weights[:, rows[0]], np.nan)
-        return 1 - figures if series.inverted else figures
+    def _values(self, series: SlicedSeries, batch: Batch) -> SliceValues:
+        codes = series.table.codes
+
+        def rows(labels: dict[str, str]) -> Ints:
+            return np.flatnonzero((codes == self._codes(labels)).all(axis=1))
+
+        return SliceValues(batch.time, codes, self._labels, rows, series.figures(batch))
 
 
 def _by_series(state: Stored) -> Iterator[tuple[int, Stored]]:

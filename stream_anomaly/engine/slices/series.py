@@ -24,6 +24,7 @@ _NEW_NORMAL_AFTER = DAY
 _FIRST_LOOK = 6  # buckets, which show whether a rate is a share near 1
 _REVIEWS = (_FIRST_LOOK, 20, 40, 80)  # numbers of buckets, and then every multiple of the next
 _REVIEW_EVERY = 128
+_BAND = 3  # sigmas
 _HEAD = np.dtype(
     [("buckets", np.int64), ("amount", np.float64), ("weight", np.float64), ("inverted", np.bool_)]
 )
@@ -90,6 +91,24 @@ class SlicedSeries:
             look(bucket)
             learn(state, self.rules, batch, bucket, bool(tracked.episodes))
             bucket += 1
+
+    def figures(self, batch: Batch) -> Callable[[Ints], Floats]:
+        """For charts of a batch that was just judged. The band is a slice's noise in one bucket."""
+        dispersion, inverted = self.table.slices["dispersion"].copy(), self.inverted
+        is_share = self.rules.counts and not self.table.slices[0]["fractional"]
+
+        def of(rows: Ints) -> Floats:
+            expected, weights = batch.expected[:, rows], batch.weights[:, rows]
+            # The square root of a count has the same noise at any level.
+            root, width = np.sqrt(expected.clip(0)), _BAND / 2 * np.sqrt(dispersion[rows])
+            band = (root - width).clip(0) ** 2, (root + width) ** 2
+            figures = np.stack((batch.amounts[:, rows], expected, *band))
+            if not self.rules.is_total:
+                figures /= np.where(weights, weights, np.nan)
+                figures[3] = figures[3].clip(max=1 if is_share else np.inf)
+            return 1 - figures[[0, 1, 3, 2]] if inverted else figures
+
+        return of
 
     def save(self) -> Saved:
         return {"head": self._head.copy(), "episodes": encode(self.episodes.tracked), **self.table.save()}

@@ -10,7 +10,7 @@ import yaml
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting import notices
 from stream_anomaly.config import Config
-from stream_anomaly.console.recorder import record_scores
+from stream_anomaly.console.recorder import record_scores, recording_a_replay
 from stream_anomaly.engine.saving import unlearnt, would_forget
 from stream_anomaly.eventtime.backfill import Backfill
 from stream_anomaly.parsing.arrays import unpack
@@ -44,8 +44,8 @@ def as_saved(content: Mapping[str, Any]) -> str:
 
 
 def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
-    """Writes nothing."""
-    if not (stored := folder.arrays or _from_history(config)):
+    """Writes nothing but scores."""
+    if not (stored := folder.arrays or _from_history(config, folder)):
         return Recovered(_pipeline(config), Cursor(), [], True, False, False)
     found, written = format_of(stored), stored["config"].tobytes().decode() if "config" in stored else ""
     changed, has_journal = written != config_text, folder.step > folder.checkpoint_step
@@ -93,7 +93,7 @@ def restored(config: Config, saved: Stored) -> tuple[Pipeline, list[Alert]]:
     return pipeline, alerts
 
 
-def _from_history(config: Config) -> Stored:
+def _from_history(config: Config, folder: StateFolder) -> Stored:
     """At the first start, the state that a replay of the files would have left."""
     if not config.history:
         return {}
@@ -101,7 +101,7 @@ def _from_history(config: Config) -> Stored:
 
     with open_history(config) as files:
         log.info("learning from the history files")
-        replayed = replay(files, config, finish=False)
+        replayed = replay(files, config, finish=False, on_start=recording_a_replay(folder.scores))
     for note in replayed.notes:
         log.warning("history: %s", note)
     assert replayed.pipeline

@@ -8,8 +8,7 @@ from tempfile import TemporaryDirectory
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config
-from stream_anomaly.console.recorder import record_scores
-from stream_anomaly.engine.engine import Engine
+from stream_anomaly.console.recorder import recording_a_replay
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from stream_anomaly.runners.replay import Replayed
@@ -40,15 +39,7 @@ class WarmStart:
     def __init__(self, folder: StateFolder, delivery: Delivery, keep: bool) -> None:
         self._folder, self._delivery, self._keep = folder, delivery, keep
         self.saved = folder.arrays  # by an earlier replay, if there was one
-        self._scores_until: int | None = None
-
-    def record(self, engine: Engine) -> None:
-        """Keeps the scores for the console. A replay that starts again takes back what it had stored."""
-        if self._keep and (budget := engine.config.console.disk):
-            record_scores(engine, scores := self._folder.scores, budget)
-            if self._scores_until is not None:
-                scores.roll_back(self._scores_until)
-            self._scores_until = scores.latest
+        self.record = recording_a_replay(folder.scores) if keep else lambda _: None
 
     def finish(self, replayed: Replayed) -> list[str]:
         """Saves and delivers. Returns, in words, what was not delivered."""

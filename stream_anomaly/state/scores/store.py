@@ -123,8 +123,8 @@ class ScoreStore:
                 parts = blocks.read(connection, found[0], start, end)
             points = np.concatenate([*parts, *(own[own["series"] == found[0]] for own in recent)])
             points = points[(points["time"] >= max(start, self.latest - KEPT_FOR)) & (points["time"] <= end)]
-            points = points[np.lexsort((points["value"], points["time"]))]
-            # A journal that is replayed repeats the points that were written since the checkpoint.
+            points = points[np.lexsort((points["anomaly"] == 0, points["value"], points["time"]))]
+            # A replayed journal repeats the points since the checkpoint, and an alert those of its slices.
             is_new = np.ones(len(points), np.bool_)
             is_new[1:] = (np.diff(points["time"]) != 0) | (np.diff(points["value"]) != 0)
             return found[1], points[is_new]

@@ -19,7 +19,7 @@ class CauseChart(NamedTuple):
     alert: Alert
     labels: dict[str, str]
     times: list[Ints]
-    figures: list[Floats]  # values and expected values, as two rows
+    figures: list[Floats]  # as in SliceValues
 
     def add(self, buckets: SliceValues) -> None:
         self.times.append(buckets.time)

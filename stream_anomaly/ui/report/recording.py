@@ -94,8 +94,7 @@ class Recording(Observer):
                 times,
                 times == fired,
             )
-            points["value"], points["expected"] = figures
-            points["lower"] = points["upper"] = np.nan
+            points["value"], points["expected"], points["lower"], points["upper"] = figures
             points["score"][points["anomaly"]] = chart.alert.score or 0
             if len(points):
                 yield CausePoints(chart.name, chart.alert.incident, chart.labels, points)

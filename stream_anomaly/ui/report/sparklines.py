@@ -76,7 +76,7 @@ class Sparklines(Observer):
     def _of_cause(self, sparkline: _Sparkline) -> list[float]:
         for chart in self._causes.by_series.get(sparkline.at.series, ()):
             if chart.alert.id == sparkline.alert.id:
-                times, (values, _) = chart.points(sparkline.at.time)
+                times, (values, *_) = chart.points(sparkline.at.time)
                 at = int(times.searchsorted(sparkline.at.time))
                 return [*[np.nan] * _BEFORE, *values][at : at + _WIDTH]
         return []

@@ -6,7 +6,7 @@ import { element } from "dom";
 const TOP = 8, RIGHT = 8, BOTTOM = 36, DIGIT = 7.5, DRAG_AFTER = 12; // pixels
 const KEYS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -20, PageDown: 20, Home: -Infinity, End: Infinity };
 
-const figure = (number) => number.toLocaleString("en", { maximumSignificantDigits: 12 });
+const figure = (number) => number.toLocaleString("en", { maximumSignificantDigits: 5, maximumFractionDigits: 3, roundingPriority: "morePrecision" });
 
 function shape(tag, attributes, ...children) {
   const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
