@@ -129,9 +129,7 @@ class Pipeline:
             if self.engine.skipped.counts.get("late") != late:
                 state.health.last_late_row = now
         reached = max(time or -END, state.replayed or -END)
-        judged = reached >= state.backfill.end and not self._follows_an_old_replay(now)
-        firing = partial(self.engine.firing_after_history, state.backfill.end)
-        alerts = state.backfill.withhold(self._sources.withhold(alerts, reached), judged, firing)
+        alerts = self._withhold_backfill(self._sources.withhold(alerts, reached), reached, now)
         alerts = self._withhold_for_newcomers(alerts, now)
         if state.backfill.over or not self._config.queries:  # one query may have less history than another
             alerts += self.health.alerts(self._sources.partitions() or state.source.partitions, grace, now)
@@ -250,6 +248,15 @@ class Pipeline:
     def _expect(self) -> None:
         if self._takes_actions:
             self.engine.expect(self.state.actions.expectations)
+
+    def _withhold_backfill(self, alerts: list[Alert], reached: int, now: int) -> list[Alert]:
+        if (backfill := self.state.backfill).over:
+            return alerts
+        names = {own.name for own in self._config.monitors} - self._sources.without_past()
+        judged = reached >= backfill.end and not self._follows_an_old_replay(now)
+        firing = partial(self.engine.firing_after_history, backfill.end, names)
+        told = backfill.withhold([alert for alert in alerts if alert.monitor in names], judged, firing)
+        return told + [alert for alert in alerts if alert.monitor not in names]
 
     def _withhold_for_newcomers(self, alerts: list[Alert], now: int) -> list[Alert]:
         newcomers, is_read = self.state.newcomers, not self.state.source.has_lag

@@ -88,6 +88,11 @@ class SourceTimes:
                 alerts += time.backfill.withhold(own, judged, firing)
         return alerts
 
+    def without_past(self) -> set[str]:
+        """The monitors of the sources that were empty at first, so that none of their alerts is withheld."""
+        empty = [number for number, time in self._times.items() if time.backfill.end == -END]
+        return {name for number in empty for name in self._engine.fed_only_by(number)}
+
     def partitions(self) -> dict[str, Partition]:
         return {
             f"{own.name}/{number - own.partitions[0]}": partition

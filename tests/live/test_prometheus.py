@@ -3,10 +3,12 @@
 import time
 from http.server import BaseHTTPRequestHandler
 
+import httpx
 import pytest
 
+from tests.formats.helpers import StandIn, Writer, record
 from tests.live.harness import QUICK, Running
-from tests.services import Prometheus, Receiver, needs_prometheus, until
+from tests.services import Prometheus, Receiver, Topic, needs_prometheus, until
 
 pytestmark = needs_prometheus
 
@@ -105,6 +107,42 @@ def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, serv
             assert told()[4:] == [("b", "no_data", "firing")]
             assert not run.metric("skipped_rows_total")
     assert receiver.accepted[0]["labels"].keys() == {"instance", "job", "pod"}
+
+
+def test_beside_topics_and_posted_rows_that_trail_the_clock_each_monitor_has_its_own(server, tmp_path):
+    now, views, payments = int(time.time()), Topic(), Topic()
+    with StandIn() as registry:
+        write = Writer(registry.url).avro
+        view, payment = write(record(at="long")), write(record(at="long", paid="int"))
+        views.send(view({"at": at}) for at in range(now - 300, now))
+        payments.send(
+            payment({"at": at, "paid": 900 if at == now - 50 else at % 3}) for at in range(now - 300, now)
+        )
+        topics = {"topic": [views.name, payments.name], "format": "avro", "schema_registry": registry.url}
+        content = {
+            "source": [
+                {"type": "kafka", **views.settings(), **topics},
+                {"type": "http", "listen": 0},
+                {"type": "prometheus", "url": server.url, "queries": {"load": "load"}, "step": "5s"},
+            ],
+            "monitors": [
+                {"name": name, "value": name, "detector": QUICK, "alert": {"min_deviation": 500}, **more}
+                for name, more in {"load": {}, "paid": {}, "posted": {"every": "1s", "agg": "sum"}}.items()
+            ],
+        }
+        with (
+            Receiver() as receiver,
+            Running(tmp_path, content | {"sinks": [{"type": "webhook", "url": receiver.url}]}) as run,
+        ):
+            url = run.said(r"taking events at (\S+)")[1]
+            run.said("caught up")
+            rows = [{"time": now - 3600 + n, "posted": 900 if n == 200 else n % 3} for n in range(300)]
+            httpx.post(url, json=rows, trust_env=False, timeout=60).raise_for_status()
+            until(lambda: len(receiver.accepted) >= 4, 180)
+            assert not run.metric("skipped_rows_total")
+    assert sorted((own["monitor"], own["status"]) for own in receiver.accepted[:4]) == [
+        (name, status) for name in ("paid", "posted") for status in ("firing", "resolved")
+    ]
 
 
 def test_a_reload_brings_a_query_and_a_monitor_that_learns_from_the_servers_history(server, tmp_path):

@@ -211,6 +211,16 @@ def test_a_source_that_is_empty_at_first_loses_no_row_that_comes_behind_the_cloc
     assert (run.alerts, run.skipped) == ([], {})
 
 
+def test_a_source_that_is_empty_at_first_has_no_alerts_withheld_for_anothers_past(tmp_path):
+    run = Topics(tmp_path, POINTS | {"value": "amount"})
+    run.second(a=events("a", NOON - 600, NOON))
+    run.second(
+        b=[{"time": NOON - 3600 + n, "host": "x", "amount": 900 if n == 200 else n % 3} for n in range(300)]
+    )
+    run.flow(40, b=0)
+    assert run.told()[:2] == ["x firing", "x resolved"]
+
+
 def test_a_longer_history_of_one_source_gives_another_no_zeros(tmp_path):
     run = Topics(tmp_path, *EACH_ITS_OWN)
     run.second(a=events("a", NOON - 1500, NOON), b=events("b", NOON - 300, NOON))
