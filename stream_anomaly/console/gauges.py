@@ -1,7 +1,7 @@
 """Each series' latest value, expected value, band and score on /metrics, for the monitors that `publish`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -34,7 +34,6 @@ class Gauges(Observer):
         self._numbers = np.full(self._places, -1)  # each place's series
         self._labels: list[list[dict[str, str]]] = [[] for _ in range(self._places)]  # of each column
         self._figures = np.full((self._places, series.columns, len(FIGURES)), np.nan)
-        self._names = _label_names(monitor.key)
 
     @property
     def left_out(self) -> int:
@@ -72,7 +71,7 @@ class Gauges(Observer):
     def _labelled(self, number: int) -> list[dict[str, str]]:
         keys = self.series.labels(number)
         own = {"monitor": self.monitor.name, "series": wording.listed(keys) or "all"}
-        own |= dict(zip(self._names, keys.values(), strict=True))
+        own |= dict(zip(_label_names(keys), keys.values(), strict=True))
         return [own | {"metric": self.series.metric(number, column)} for column in range(self.series.columns)]
 
 
@@ -91,7 +90,7 @@ def gauge_metrics(monitors: Sequence[Gauges]) -> Iterator[Metric]:
     yield from (*families, left_out)
 
 
-def _label_names(keys: Sequence[str]) -> list[str]:
+def _label_names(keys: Iterable[str]) -> list[str]:
     """Those that Prometheus accepts, and that differ from each other and from ours."""
     names: list[str] = []
     for key in keys:

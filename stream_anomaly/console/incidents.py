@@ -70,11 +70,10 @@ class Incidents:
 
     def of_series(self, monitor: str, metric: str, labels: dict[str, str]) -> Iterator[history.Incident]:
         """Newest first. A slice has those that name it, and a total has its slices' too."""
-        keys = self._monitors[monitor].key if monitor in self._monitors else tuple(labels)
-        where = {name: text for name, text in labels.items() if name not in keys}
-        for stored in history.of_key(
-            self._connection, monitor, {name: labels.get(name, "") for name in keys}
-        ):
+        dimensions = self._monitors[monitor].dimensions if monitor in self._monitors else ()
+        where = {name: text for name, text in labels.items() if name in dimensions}
+        keys = {name: text for name, text in labels.items() if name not in dimensions}
+        for stored in history.of_key(self._connection, monitor, keys):
             alert = headline(stored)
             has_metric = metric in (alert.metric, SCORE, *(alert.contributions or ()))
             if has_metric and (not where or any(own["labels"] == where for own in alert.causes or ())):

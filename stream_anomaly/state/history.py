@@ -102,9 +102,11 @@ def past_incidents(connection: sqlite3.Connection) -> Iterator[Incident]:
 
 
 def of_key(connection: sqlite3.Connection, monitor: str, labels: dict[str, str]) -> Iterator[Incident]:
-    query = f"""SELECT incident FROM history NOT INDEXED WHERE monitor = ? AND instr(alert, ?)
+    pairs = [msgspec.json.encode({name: text})[1:-1] for name, text in labels.items()]
+    has_pairs = "AND instr(alert, ?) " * len(pairs)
+    query = f"""SELECT incident FROM history NOT INDEXED WHERE monitor = ? {has_pairs}
         AND {_NO_SUMMARY} GROUP BY incident ORDER BY max(turn) DESC"""
-    return _each(connection, query, monitor, b'"labels":%s,"metric"' % msgspec.json.encode(labels))
+    return (own for own in _each(connection, query, monitor, *pairs) if own.alerts[0].labels == labels)
 
 
 def in_summary(connection: sqlite3.Connection, summary: str) -> Iterator[Incident]:

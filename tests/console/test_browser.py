@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from stream_anomaly.console import access
 from tests.console.conftest import HOSTILE, Service, history, write
+from tests.live.harness import POINTS
 from tests.services import until
 
 expect.set_options(timeout=60_000)
@@ -192,3 +193,18 @@ def test_an_unknown_incident_and_a_service_that_has_gone_are_told_of(visit, tmp_
         page.locator("#to-actions").click()
         press(page, "Sign out")
         expect(page.locator("#sign-in")).to_be_visible()
+
+
+def test_the_series_of_a_query_have_labels_of_their_own(visit, tmp_path):
+    """As Prometheus gives them: all in one column, and not the same for each series."""
+    keys = ['{"job":"api","zone":"eu"}', '{"job":"api","zone":"us"}', "{}"]
+    rows = [row | {"_labels": row["host"]} for row in history(keys, days=1)]
+    write(tmp_path, [*rows, rows[-3] | {"time": rows[-3]["time"] + 30, "value": 900}])
+    with Service(tmp_path, monitors=[POINTS | {"key": "_labels", "publish": True}]) as own:
+        (incident,) = until(lambda: own.said("caught up") and own.api("incidents", status="open"))
+        assert re.search(r'stream_anomaly_value{key_job="api",.*zone="eu"} 900', own.get("/metrics").text)
+        page = visit(f"incident={incident['incident']}", service=own)
+        expect(page.locator("#legend")).to_contain_text("critical")
+        press(page, "Silence…")
+        page.keyboard.press("Enter")
+        assert until(lambda: own.api("silences"))[0]["labels"] == {"job": "api", "zone": "eu"}

@@ -6,6 +6,7 @@ import { byId, element } from "dom";
 import { ACTION_NAMES, ago, bar, button, listed, more, muted, note, pageSize, row, sentence, service, tag, update, when } from "parts";
 
 const NAME = "stream-anomaly name";
+const ANY_LABELS = "_labels"; // the key of a query, whose series each have labels of their own
 const TOAST_FOR = 15_000;
 const ownName = () => localStorage.getItem(NAME) ?? "";
 let toastTimer, prefilled = {};
@@ -90,7 +91,8 @@ function openSilence(monitor, labels) {
 function drawLabels(values) {
   const chosen = service.monitors.filter(({ name }) => [name, ""].includes(byId("monitor").value));
   const given = new Map(Object.entries(values));
-  byId("labels").replaceChildren(...[...new Set(chosen.flatMap(({ labels }) => labels))].map((name) => {
+  const names = chosen.flatMap(({ labels }) => labels).flatMap((name) => (name === ANY_LABELS ? Object.keys(prefilled) : name));
+  byId("labels").replaceChildren(...[...new Set(names)].map((name) => {
     const box = element("input", { value: given.get(name) ?? "", placeholder: prefilled[name] === "" ? "(empty)" : "any", autocapitalize: "off" });
     box.dataset.label = name;
     return element("label", {}, name, box);
