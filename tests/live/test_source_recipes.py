@@ -176,7 +176,7 @@ def test_each_posted_event_counts_once_through_kills(tmp_path):
         assert run.ready().stop() == 0
     with Running(tmp_path, content | {"grace": "1s"}) as run:
         run.ready()
-        httpx.post(f"http://{address}/events", json={"time": time.time()}, trust_env=False)
+        httpx.post(f"http://{address}/events", json=[{"time": time.time()}] * 30, trust_env=False)
         assert until(lambda: firing(tmp_path), 180)[0]["value"] == 10 * len(answered)
 
 

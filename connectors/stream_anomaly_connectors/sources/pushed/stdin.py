@@ -1,10 +1,10 @@
 """Lines on standard input, in the formats of a growing file."""
 
-import os
 import select
 import threading
 import time
 from collections.abc import Collection
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from stream_anomaly_connectors.sources.follow.position import Position
 from stream_anomaly_connectors.sources.follow.records import Splitter, whole_lines
 from stream_anomaly_connectors.sources.live import Messages, Progress
 from stream_anomaly_connectors.sources.pushed.spool import Batch, Spool, Spooled
+from stream_anomaly_connectors.sources.pushed.staging import Staging
 
 _POLL = 0.1  # seconds
 
@@ -36,7 +37,7 @@ class _Input:
     """What is known of the process's input. It outlasts a reader, which a reload replaces."""
 
     position = Position("")
-    rest = b""  # read, and not yet in the spool
+    staging: Staging | None = None
     has_ended = False
 
 
@@ -67,31 +68,45 @@ class StdinReader(Spool):
 
     def _run(self) -> None:
         try:
+            staging = _Input.staging = _Input.staging or self._recover()
             moved = time.monotonic()
-            while not (self._stopping.is_set() or (_Input.has_ended and not _Input.rest)):
+            while not (self._stopping.is_set() or (_Input.has_ended and not staging.data)):
                 if self.unread > self._most_unread:
                     self._stopping.wait(_POLL)
-                elif self._spool_lines(is_overdue=time.monotonic() - moved > QUOTE_WAIT):
+                elif self._spool_lines(staging, is_overdue=time.monotonic() - moved > QUOTE_WAIT):
                     moved = time.monotonic()
         except Exception as error:
             self._failure.append(error)
 
-    def _spool_lines(self, is_overdue: bool) -> bool:
+    def _recover(self) -> Staging:
+        """Spools what an earlier process had read. Half a line goes on only if its pipe does."""
+        staging = Staging(self._path.with_name("stdin.staged"))
+        position = _Input.position if staging.is_of_this_input else copy(_Input.position)
+        records, consumed, _ = self._splitter.split(whole_lines(staging.data), position, last=False)
+        self._store(staging, records, consumed if staging.is_of_this_input else len(staging.data), position)
+        return staging
+
+    def _spool_lines(self, staging: Staging, is_overdue: bool) -> bool:
         """Returns False while lines wait for a quote to be closed."""
         if not _Input.has_ended and _is_ready(_POLL):
-            self._is_behind, data = True, os.read(0, LONGEST_LINE)
-            _Input.rest, _Input.has_ended = _Input.rest + data, not data
-        lines, position = whole_lines(rest := _Input.rest), _Input.position
+            self._is_behind = True
+            _Input.has_ended = not staging.read(LONGEST_LINE)
+        lines, position = whole_lines(rest := staging.data), _Input.position
         records, consumed, held = self._splitter.split(lines, position, last=False)
         if not consumed and (_Input.has_ended or len(rest) >= LONGEST_LINE or (held and is_overdue)):
             block = rest if _Input.has_ended else lines or rest
             records, consumed, held = self._splitter.split(block, position, last=True)
-        batch = Batch(msgspec.msgpack.encode(records), position.head or "")
-        while records and not self.append([batch]) and not self._stopping.wait(1):
-            pass
-        _Input.rest = rest[consumed:]
+        if consumed:
+            self._store(staging, records, consumed, position)
         self._is_behind = bool(held) or (not _Input.has_ended and _is_ready(0))
         return bool(consumed or not held)
+
+    def _store(self, staging: Staging, records: list[bytes], consumed: int, position: Position) -> None:
+        batch = Batch(msgspec.msgpack.encode(records), position.head or "", staging.key)
+        while records and not self.append([batch]):
+            if self._stopping.wait(1):
+                return
+        staging.drop(consumed)
 
 
 def _is_ready(timeout: float) -> bool:
