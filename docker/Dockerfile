@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md docker/constraints.txt ./
 COPY stream_anomaly stream_anomaly
 COPY connectors connectors
-RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[avro,confluent,protobuf]"
+RUN python -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir -c constraints.txt ".[apprise,avro,confluent,protobuf]"
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /data detector
