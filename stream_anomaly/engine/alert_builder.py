@@ -62,8 +62,9 @@ class AlertBuilder:
         """A further anomalous point, with which a withheld incident may cease to be as expected."""
         if (incident := self.open.get((at.series, slot))) is None:
             return
-        like = self._like(incident.alert.incident, at)
-        if incident.alert.withheld_by not in (None, like):
+        if incident.alert.withheld_by is None:
+            self._measure(incident.alert.incident, at)
+        elif (like := self._like(incident.alert.incident, at)) != incident.alert.withheld_by:
             facts = self._facts(at, "" if at.message else self._words(at))
             incident.alert = msgspec.structs.replace(incident.alert, withheld_by=like, **facts)
             self._made.append((at.moment, incident.alert))
@@ -182,13 +183,17 @@ class AlertBuilder:
         """Adds the point to the incident's extent. Returns the expectation that still covers it."""
         if self._expectations is None or at.figures is None:
             return None
+        self._measure(incident, at)
+        return self._expectations.like(incident)
+
+    def _measure(self, incident: str, at: Reading) -> None:
+        assert self._expectations is not None and at.figures is not None
         others = {name: own for name, own in (at.by_metric or {}).items() if _is_outside_band(own)}
         self._expectations.follow(incident, self._folder, at.labels).add(
             others | {at.metric: at.figures},
             (at.message and at.causes) or (),
             at.phrase == wording.BEYOND_LIMIT,
         )
-        return self._expectations.like(incident)
 
     def _words(self, at: Reading) -> str:
         assert at.figures is not None

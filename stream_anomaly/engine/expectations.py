@@ -55,9 +55,6 @@ class Expectations(msgspec.Struct):
         extent = self.extents[incident] = self.extents.pop(incident, Extent(incident, monitor, labels))
         if len(self.extents) > REMEMBERED:
             del self.extents[next(iter(self.extents))]
-        for marked in self.marked.values():
-            if marked.incident == incident:  # whoever marks an open incident can't know its length yet
-                marked.points = max(marked.points, extent.points)
         return extent
 
     def mark(self, action: str, incident: str) -> None:
@@ -66,8 +63,13 @@ class Expectations(msgspec.Struct):
 
     def like(self, incident: str) -> str | None:
         """The action that marked an incident which this one has been like so far."""
-        extent = self.extents.get(incident)
-        return next((name for name, own in self.marked.items() if extent and own.covers(extent)), None)
+        if not (extent := self.extents.get(incident)):
+            return None
+        alike = [(name, own) for name, own in self.marked.items() if own.labels == extent.labels]
+        for _, own in alike:
+            if own.incident == incident:  # whoever marks an open incident can't know its length yet
+                own.points = max(own.points, extent.points)
+        return next((name for name, own in alike if own.covers(extent)), None)
 
 
 def _parts(
