@@ -9,10 +9,12 @@ import yaml
 
 from stream_anomaly.config import Config
 from stream_anomaly.console.charts import unpacked
-from stream_anomaly.console.recorder import record_scores
+from stream_anomaly.console.recorder import record_scores, recording_a_replay
 from stream_anomaly.durations import DAY, HOUR, MINUTE, SECOND
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.errors import InputError
+from stream_anomaly.runners.files import open_table
+from stream_anomaly.runners.replay import replay
 from stream_anomaly.state.scores.names import Named, series_id
 from stream_anomaly.state.scores.points import STORED, Resolution, thinned
 from stream_anomaly.state.scores.store import ScoreStore
@@ -250,3 +252,22 @@ def test_a_reload_charts_a_new_monitors_past_and_can_end_the_keeping(tmp_path):
 def test_a_budget_of_no_use_is_refused(given):
     with pytest.raises(InputError, match=r"console\.disk"):
         Config.parse({"console": {"disk": given}})
+
+
+@pytest.mark.parametrize(
+    ("agg", "value"),
+    [("mean", "succeeded"), ("mean", "ms"), ("p95", "ms"), ("sum", "ms"), ("distinct", "ms")],
+)
+def test_a_calm_slice_stays_in_a_band_that_is_not_much_wider_than_its_noise(store, agg, value):
+    frame, random = events(np.full(300, 300)), np.random.default_rng(0)
+    frame = frame.assign(
+        country=random.choice(["DE", "FR", "NL"], len(frame)),
+        succeeded=random.random(len(frame)) < 0.9,
+        ms=random.lognormal(5, 0.5, len(frame)),
+    )
+    monitor = {"name": "m", "every": "1m", "agg": agg, "value": value, "dimensions": "country"}
+    config = Config.parse({"time": "time", "monitors": [monitor | {"detector": QUICK}]})
+    replay(open_table(frame, config.request()), config, on_start=recording_a_replay(store))
+    found = read(store, value, "m", country="NL")[-150:-1]
+    assert ((found["lower"] <= found["value"]) & (found["value"] <= found["upper"])).mean() > 0.95
+    assert np.median(found["upper"] - found["lower"]) < 12 * found["value"].std()
