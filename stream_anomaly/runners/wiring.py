@@ -88,8 +88,8 @@ def _completed(kind: str, given: dict[str, Any], config: Config) -> list[dict[st
 def _keys(config: Config, queries: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
     """The labels by which monitors tell a query's series apart, where they neither merge nor pick rows."""
     for own in config.monitors:
-        takes_each_row = not (own.every or own.where or config.where or own.alert.each)
-        if takes_each_row and not {LABELS, *config.derive}.intersection(own.key):
+        merges = own.every and not own.counter  # two counters' readings in turn give no increase
+        if not (merges or own.where or config.where or own.alert.each) and not {LABELS, *config.derive}.intersection(own.key):
             key = tuple(name for name in own.key if name != "_source")
             yield from ((name, key) for name in own.value if name in queries)
 

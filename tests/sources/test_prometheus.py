@@ -195,6 +195,7 @@ def test_replay_finds_a_label_and_gives_the_same_alerts_by_it(server, cli, tmp_p
         ("errors_total[5m]", {}, "the query n: .*range vector"),
         ("errors_total", {"key": "jobs"}, "no label 'jobs'.*job"),
         ("errors_total", {"key": []}, "differ in job would be judged as one"),
+        ("errors_total", {"key": [], "every": "5m"}, "differ in job would be judged as one"),
         ("errors_total", {"value": "value"}, "'value' is no query"),
     ],
 )

@@ -88,8 +88,9 @@ class StdinReader(Spool):
 
     def _spool_lines(self, staging: Staging, is_overdue: bool) -> bool:
         """Returns False while lines wait for a quote to be closed."""
-        if not _Input.has_ended and _is_ready(_POLL):
-            self._is_behind = True
+        patience, enough = _POLL, len(staging.data) + LONGEST_LINE
+        while not _Input.has_ended and len(staging.data) < enough and _is_ready(patience):
+            self._is_behind, patience = True, 0  # what has come meanwhile shares the write to disk
             _Input.has_ended = not staging.read(LONGEST_LINE)
         lines, position = whole_lines(rest := staging.data), _Input.position
         records, consumed, held = self._splitter.split(lines, position, last=False)
