@@ -81,8 +81,9 @@ class Recorder(Observer):
         for cause in alert.causes or ():
             followed = self._followed.setdefault(series, {})
             own = series_id(alert.monitor, alert.metric, alert.labels | cause["labels"])
-            is_new, followed[own] = own not in followed, _Followed(cause["labels"], alert)
-            for buckets in self._recent.get(series, ()) if is_new else ():
+            is_stored = own in followed or own in self._kept_ids
+            followed[own] = _Followed(cause["labels"], alert)
+            for buckets in () if is_stored else self._recent.get(series, ()):
                 self._add_slice(followed[own], buckets)
 
     def sliced(self, series: int, buckets: SliceValues) -> None:

@@ -1,4 +1,5 @@
 import re
+import time
 
 import pytest
 from playwright.sync_api import expect
@@ -6,7 +7,7 @@ from playwright.sync_api import expect
 from stream_anomaly.console import access
 from tests.console.conftest import HOSTILE, Service, history, write
 from tests.live.harness import POINTS
-from tests.services import until
+from tests.services import Receiver, until
 
 expect.set_options(timeout=60_000)
 
@@ -208,3 +209,20 @@ def test_the_series_of_a_query_have_labels_of_their_own(visit, tmp_path):
         press(page, "Silence…")
         page.keyboard.press("Enter")
         assert until(lambda: own.api("silences"))[0]["labels"] == {"job": "api", "zone": "eu"}
+
+
+def test_a_summary_that_has_paged_can_be_acknowledged(visit, tmp_path):
+    write(tmp_path, history("abc", days=1))
+    with Receiver() as pager:
+        sink = {"type": "pagerduty", "url": pager.url, "routing_key": "k", "summarize_after": 1}
+        with Service(tmp_path, sinks=[sink]) as own:
+            own.said("caught up")
+            write(tmp_path, [{"time": time.time(), "host": host, "value": 900} for host in "abc"])
+            summary = until(lambda: pager.accepted)[0]["dedup_key"]
+            page = visit(f"incident={summary}", service=own)
+            expect(page.locator("#title")).to_contain_text("fired together")
+            tab_to(page, page.locator("#buttons").get_by_role("button", name="Acknowledge"))
+            page.keyboard.press("Enter")
+            event = until(lambda: pager.accepted[1:])[0]
+            assert (event["event_action"], event["dedup_key"]) == ("acknowledge", summary)
+            expect(page.locator("#state")).to_contain_text("acknowledged")

@@ -29,7 +29,7 @@ export const incidentPage = {
     const cells = Object.entries(incident.row ?? {}).map(([name, cell]) => `${name}: ${cell}`);
     update("about", [`Started ${timesOf(incident)}`, ending, ...cells].filter(Boolean).join(" · "));
     update("buttons",
-      !members.length && ackButton(incident, true),
+      ackButton(incident, true),
       isOwn && silenceButton(monitor, { ...labels, ...(causes?.length === 1 && !members.length ? causes[0].labels : {}) }),
       isOwn && incident.kind === "anomaly" && !members.length && expectedButton(incident, actions));
     byId("viewer").hidden = !series;
