@@ -1,5 +1,6 @@
-"""The addresses that servers listen on."""
+"""The addresses that servers listen on, and their tokens."""
 
+import re
 import socket
 from ipaddress import ip_address
 
@@ -20,6 +21,10 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def fits_a_header(token: str) -> bool:
+    return bool(re.fullmatch(r"\s*[!-~][ -~]*\s*", token))
 
 
 def url_of(host: str, port: int) -> str:

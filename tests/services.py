@@ -2,6 +2,8 @@
 
 import json
 import os
+import random
+import re
 import shutil
 import socket
 import ssl
@@ -42,8 +44,11 @@ def until(condition, seconds=60):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return f"127.0.0.1:{held.getsockname()[1]}"
+    """Below the ports that the system hands out, so that a parallel test doesn't get it meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
 
 
 def certificate(folder):
@@ -136,9 +141,10 @@ shared_mock = cache(MockCluster)
 class Topic:
     """A new topic of four partitions, on the real broker if there is one."""
 
-    def __init__(self, mock=None, name=None, config=None, **producing):
+    def __init__(self, mock=None, name=None, config=None, broker=None, **producing):
         self.name, self._real = name or f"test-{uuid.uuid4().hex[:12]}", REAL_KAFKA and not mock
-        self.brokers = REAL_KAFKA if self._real else (mock or shared_mock()).address
+        own = mock or broker
+        self.brokers = own.address if own else REAL_KAFKA or shared_mock().address
         common = {"bootstrap.servers": self.brokers, "log_level": 0, "reconnect.backoff.max.ms": 500}
         self._failures = []
         reports = {
@@ -174,9 +180,28 @@ class Topic:
         assert (self.producer.flush(60), self._failures) == (0, [])
 
 
-def control_kafka(verb):
-    script = Path(__file__).parents[1] / ".ci" / "kafka"
-    subprocess.run([script, verb, os.environ["TEST_KAFKA_HOME"]], check=True, stdout=subprocess.DEVNULL)
+class Broker:
+    """A real one for a single test, which may stop it while other tests use the shared one."""
+
+    def __init__(self, folder):
+        self._folder = folder
+
+    def start(self):
+        self.address = re.search(r"TEST_KAFKA=(\S+)", self._control("start"))[1]
+        return self
+
+    def stop(self):
+        self._control("stop")
+
+    def _control(self, verb):
+        return subprocess.check_output(
+            [Path(__file__).parents[1] / ".ci/kafka", verb, self._folder], text=True
+        )
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.stop()
 
 
 class Prometheus:

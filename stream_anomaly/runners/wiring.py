@@ -3,13 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stream_anomaly.addresses import parse_address
+from stream_anomaly.addresses import fits_a_header, parse_address
 from stream_anomaly.alert import LABELS
 from stream_anomaly.alerting import routing
 from stream_anomaly.alerting.samples import samples
@@ -48,15 +48,11 @@ _VARIABLE = re.compile(r"\$\$\{|\$\{(?!\d)(\w+)(?::-([^}]*))?\}")  # ${1} is Pro
 
 
 def make_sources(config: Config) -> Merged:
-    """Each topic of a list is a source of its own. Nameless sources are called file, file-2 and so on."""
+    """Each topic of a list is a source of its own."""
     if not config.sources:
         raise InputError(f"the config needs a `source`, whose type is one of {', '.join(SOURCES)}")
     sources: list[Source] = []
-    seen: Counter[str] = Counter()
-    for number, given in enumerate(config.sources):
-        kind = str(given.get("type"))
-        seen[kind] += "name" not in given
-        given = {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given}
+    for number, (kind, given) in enumerate(_named(config.sources)):
         with _within(f"source.{number}" if isinstance(config.source, list) else "source"):
             for settings in _completed(kind, given, config):
                 source: Source = _make(SOURCES, Source, settings)
@@ -89,24 +85,22 @@ def _keys(config: Config, queries: Collection[str]) -> Iterator[tuple[str, tuple
     """The labels by which monitors tell a query's series apart, where they neither merge nor pick rows."""
     for own in config.monitors:
         merges = own.every and not own.counter  # two counters' readings in turn give no increase
-        if not (merges or own.where or config.where or own.alert.each) and not {LABELS, *config.derive}.intersection(own.key):
+        if not (merges or own.where or config.where or own.alert.each) and not {
+            LABELS,
+            *config.derive,
+        }.intersection(own.key):
             key = tuple(name for name in own.key if name != "_source")
             yield from ((name, key) for name in own.value if name in queries)
 
 
 def make_sinks(config: Config, only: Collection[str] | None = None) -> list[Sink]:
-    """Standard output, if none is named. Nameless sinks are called webhook, webhook-2 and so on."""
+    """Standard output, if none is named."""
     sinks: dict[str, Sink] = {}
-    seen: Counter[str] = Counter()
-    for number, given in enumerate(config.sinks or ({"type": "stdout"},)):
-        kind = str(given.get("type"))
-        seen[kind] += "name" not in given
+    for number, (kind, given) in enumerate(_named(config.sinks or [{"type": "stdout"}])):
         if only is not None and kind not in only:
             continue
         with _within(f"sinks.{number}"):
-            sink: Sink = _make(
-                SINKS, Sink, {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given}
-            )
+            sink: Sink = _make(SINKS, Sink, given)
             if sinks.setdefault(sink.name, sink) is not sink:
                 raise InputError(f"two sinks are called {sink.name!r}; give each a name of its own")
             routing.check_route(sink, config.monitors)
@@ -140,7 +134,7 @@ def console_settings(config: Config) -> ConsoleConfig:
     given = config.console
     with _within("console"):
         token, url = _expanded([given.token and given.token.get_secret_value(), given.url])
-        if token is not None and not re.fullmatch(r"\s*[!-~][ -~]*\s*", str(token or "")):
+        if token is not None and not fits_a_header(str(token or "")):
             raise InputError("the token must not be empty, and only ASCII can be sent in a header")
         if url and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[\w.~%/-]*)?", url):
             raise InputError("write the url like https://anomaly.example.com, with no password or query")
@@ -161,6 +155,15 @@ def console_client(config: Config) -> "Client":
     from stream_anomaly.console.client import Client
 
     return Client(console_settings(config), state_folder(config))
+
+
+def _named(connectors: Iterable[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each one's type and settings. Nameless ones are called file, file-2 and so on."""
+    seen: Counter[str] = Counter()
+    for given in connectors:
+        kind = str(given.get("type"))
+        seen[kind] += "name" not in given
+        yield kind, {"name": kind if seen[kind] == 1 else f"{kind}-{seen[kind]}", **given}
 
 
 def _make(kinds: Mapping[str, str], base: type, given: Mapping[str, Any]) -> Any:

@@ -59,7 +59,7 @@ def server(target, tmp_path):
 def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, server, tmp_path):
     queries = {"load": "load", "requests": "rate(requests_total[10s]) and requests_total offset 11s"}
     monitors = [
-        {"name": "load", "detector": QUICK, "alert": {"min_deviation": 50, "no_data": "12s"}},
+        {"name": "load", "detector": QUICK, "alert": {"min_deviation": 50, "no_data": "8s"}},
         {
             "name": "requests",
             "detector": QUICK,
@@ -95,7 +95,7 @@ def test_history_a_crash_a_restart_of_the_server_and_a_stale_series(target, serv
             until(lambda: len(told()) >= 4, 180)
             server.stop()
             run.said("cannot read Prometheus at")
-            time.sleep(15)
+            time.sleep(8)  # as long as `no_data`
             server.start()
             run.said("scrapes are missing")
             back = time.time()

@@ -12,7 +12,7 @@ import yaml
 
 from stream_anomaly.runners.live import service, watchdog
 from tests.live.harness import POINTS, QUICK, Running, point
-from tests.services import Receiver, Topic, both_clients, control_kafka, free_address, needs_own_kafka, until
+from tests.services import Broker, Receiver, Topic, both_clients, free_address, needs_own_kafka, until
 
 SECRET = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0"
 HOOK = {"type": "webhook", "url": "${URL}", "secret": "${SECRET}"}
@@ -109,9 +109,15 @@ def test_a_source_that_cannot_be_read_is_an_incident(tmp_path, monkeypatch):
     assert outline(receiver) == [("_source", "firing"), ("_source", "resolved")]
 
 
+@pytest.fixture
+def broker(tmp_path):
+    with Broker(tmp_path / "kafka") as own:
+        yield own
+
+
 @needs_own_kafka
-def test_a_broker_restart_is_reported_as_that_and_loses_nothing(tmp_path):
-    topic, now = Topic(), int(time.time())
+def test_a_broker_restart_is_reported_as_that_and_loses_nothing(tmp_path, broker):
+    topic, now = Topic(broker=broker), int(time.time())
     counts = {
         "name": "counts",
         "every": "1s",
@@ -145,13 +151,13 @@ def test_a_broker_restart_is_reported_as_that_and_loses_nothing(tmp_path):
         topic.send(steady(now - 100, now))
         with Running(one, content | sources[0]) as first, Running(two, content | sources[1]) as second:
             flow(lambda: "caught up" in first.log and "caught up" in second.log)
-            control_kafka("stop")
+            broker.stop()
             try:
                 for run in (first, second):
                     run.said("cannot read the topic")
                     assert (run.get("/healthz").status_code, run.metric("source_up")) == (503, 0)
             finally:
-                control_kafka("start")
+                broker.start()
             now = int(time.time())
             topic.send([point(now, value=900)])
             flow(lambda: len(receiver.accepted) >= 4)

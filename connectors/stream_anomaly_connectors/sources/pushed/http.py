@@ -1,7 +1,6 @@
 """Events that are posted over HTTP."""
 
 import logging
-import re
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import httpx
 from pydantic import ByteSize, Field, SecretStr, field_validator, model_validator
 
 from stream_anomaly import http_server
-from stream_anomaly.addresses import is_loopback, listen, parse_address, reachable_at
+from stream_anomaly.addresses import fits_a_header, is_loopback, listen, parse_address, reachable_at
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.pushed.endpoint import USAGE, Endpoint
 from stream_anomaly_connectors.sources.pushed.spool import Spool, Spooled, SpoolReader
@@ -45,7 +44,7 @@ class Http(Spooled):
     @field_validator("token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        if token is not None and not re.fullmatch(r"\s*[!-~][ -~]*\s*", token.get_secret_value()):
+        if token is not None and not fits_a_header(token.get_secret_value()):
             raise ValueError("it must not be empty, and only ASCII can be sent in a header")
         return token
 
