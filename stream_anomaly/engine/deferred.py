@@ -47,8 +47,10 @@ class DeferredCopy:
                 yield
                 return
             before = self._words.take(rows := rows[rows < len(self._words)], 0)
-            yield
-            self._log.append(_overwritten(before, self._words, rows))
+            try:
+                yield
+            finally:  # the checkpoint that is under way is still written when a step fails
+                self._log.append(_overwritten(before, self._words, rows))
             self._logged += len(self._log[-1][0])
             if self._logged > 2 * self._distinct + self._words.size // 32:  # a busy series repeats itself
                 self._log = [self._merged()]

@@ -1,8 +1,11 @@
+from typing import ClassVar
+
 import numpy as np
 import pytest
 
 from stream_anomaly.config import Config
 from stream_anomaly.engine.engine import Engine
+from stream_anomaly.online import Detector
 from tests.helpers import at, merged, noise, series, typed
 
 MONITOR = {"value": "value", "detector": {"type": "robust-z"}}
@@ -96,3 +99,25 @@ def test_a_restored_engine_saves_everything_even_after_a_whole_save(detector):
     second.restore(first.save())
     names = second.save().keys()
     assert {name for name, own in second.save(changed_only=True).items() if own is not None} == names
+
+
+class Failing(Detector):
+    name = "failing"
+    limit: ClassVar[float] = 1
+
+    def allocate(self, series, columns):
+        return {"points": np.zeros(series)}
+
+    def judge(self, state, points, out):
+        state["points"][points.series] += 1
+        if state["points"].max() > 1:
+            raise ZeroDivisionError
+
+
+def test_a_save_that_is_read_later_has_nothing_of_a_step_that_failed():
+    engine = engine_for(MONITOR | {"detector": Failing()})
+    engine.feed(ROWS[:1])
+    (later,) = (own for name, own in engine.save(changed_only=True).items() if "/detector/" in name)
+    with pytest.raises(ZeroDivisionError):
+        engine.feed(ROWS[1:2])
+    assert np.asarray(later).tolist() == [1]
