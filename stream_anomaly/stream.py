@@ -63,7 +63,8 @@ class Stream:
             sample = TableReader(table, "the batch").sample()
             self._parser = Parser(self._config.request(), sample, inferred=self._inferred)
         parts = [self._parser(part, self.skipped) for part in batches_of(table, "the batch")]
-        return self._pipeline.step(parts[0] if len(parts) == 1 else pa.concat_batches(parts))
+        # Even one part is copied: rows may wait, and the caller may reuse the memory behind them.
+        return self._pipeline.step(pa.concat_batches(parts))
 
     def advance(self, time: datetime | str) -> list[Alert]:
         """No earlier row is to come, so a silent stream closes its buckets and raises no_data."""

@@ -163,3 +163,15 @@ def test_detect_takes_a_file_records_and_numbered_columns(tmp_path):
 def test_a_misplaced_sensitivity_is_told_where_it_goes():
     with pytest.raises(sa.InputError, match="parameter of the detector"):
         sa.detect(series(noise(10)), sensitivity=2)
+
+
+def test_a_stream_keeps_rows_that_wait_apart_from_a_frame_that_is_reused(frame):
+    monitors = [{"name": "site", "every": "1h", **Z}, {"value": "value", "alert": {"muted_by": "site"}, **Z}]
+    scores, batch = [], frame[:5].copy()
+    stream = sa.Stream(monitors=monitors, on_scores=scores.append)
+    for start in range(0, len(frame), 5):
+        for name in ("time", "value"):
+            batch.loc[:, name] = frame[name].array[start : start + 5]
+        stream.feed(batch)
+    stream.finish()
+    assert pd.concat(scores).query("monitor == 'main'").value.tolist() == frame.value.tolist()

@@ -11,8 +11,6 @@ import pyarrow as pa
 
 from stream_anomaly.errors import InputError
 
-_ArrowBacked = pd.arrays.ArrowExtensionArray
-
 
 def as_table(table: Any) -> pa.Table:
     if isinstance(table, pd.Series):
@@ -38,11 +36,7 @@ def as_table(table: Any) -> pa.Table:
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:
     """Each level of the index counts as a column if it has a name or holds times."""
-    # Making a Series of each column takes most of a small frame's time, and no public call avoids it.
-    arrays = getattr(frame, "_iter_column_arrays", lambda: (own.array for _, own in frame.items()))()
-    labels = frame.columns.values  # its own `tolist` takes ten times as long as Arrow's
-    labels = pa.array(labels).to_pylist() if isinstance(labels, _ArrowBacked) else frame.columns.tolist()
-    columns = list(zip(map(_name, labels), arrays, strict=True))
+    columns = [(_name(label), column.array) for label, column in frame.items()]
     taken = {name for name, _ in columns}
     is_numbering = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     for level in () if is_numbering else reversed(range(frame.index.nlevels)):
@@ -69,7 +63,7 @@ def _name(label: Any) -> str:
 
 def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
     """Takes an array of NumPy's or of pandas'."""
-    if isinstance(cells, _ArrowBacked):
+    if isinstance(cells, pd.arrays.ArrowExtensionArray):
         return pa.array(cells)
     if isinstance(cells, pd.arrays.PeriodArray):
         cells = cells.to_timestamp()
