@@ -11,12 +11,12 @@ import typer
 import stream_anomaly
 from stream_anomaly.cli.actions import ack, actions, expected, incidents, silence, undo
 from stream_anomaly.cli.check import check
-from stream_anomaly.cli.console import sign_in
 from stream_anomaly.cli.demo import demo
 from stream_anomaly.cli.evaluate import evaluate
 from stream_anomaly.cli.replay import replay
 from stream_anomaly.cli.run import run
 from stream_anomaly.cli.scan import scan
+from stream_anomaly.cli.sign_in import sign_in
 from stream_anomaly.cli.terminal import note
 from stream_anomaly.errors import InputError
 

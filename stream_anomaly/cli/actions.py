@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import typer
 
-from stream_anomaly.cli.console import client_for
+from stream_anomaly.cli.sign_in import client_for
 from stream_anomaly.cli.terminal import note, print_table, printable
 from stream_anomaly.errors import InputError
 
