@@ -74,16 +74,19 @@ class MonitorConfig(Settings):
     publish: int = Field(0, ge=0, le=_MOST_PUBLISHED)  # the most series whose figures go on /metrics
     _shard_filter: str | None = None
 
-    @property
-    def tally(self) -> str | None:
-        """The `where` of a total without keys. Other rows add nothing, but show that the total is 0.
+    def tallies(self, where: str | None) -> bool:
+        """Whether this is a total without keys, to which the rows that fail `where` show that it is 0.
 
         So a first-ever burst of errors has a history to stand out from. But one source's rows say nothing of
         another's total.
         """
-        is_one_total = self.aggregate in ("count", "sum") and not self.key
-        is_one_total &= not _NAMES_SOURCES.fullmatch(self.where or "")
-        return self.where if is_one_total and not self.alert.no_data else None
+        is_one_total = self.aggregate in ("count", "sum") and not self.key and not self.alert.no_data
+        return bool(where and is_one_total and not _NAMES_SOURCES.fullmatch(where))
+
+    @property
+    def tally(self) -> str | None:
+        """The monitor's own `where`, if it `tallies` it."""
+        return self.where if self.tallies(self.where) else None
 
     @property
     def filter(self) -> str | None:

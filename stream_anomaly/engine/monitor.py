@@ -70,7 +70,7 @@ class Monitor:
     ) -> None:
         self.config, self._zone = own, config.timezone
         self._skipped, self._on_scores, self._schema = skipped, on_scores, score_schema(config)
-        self.series = Series(own, config.filters)
+        self.series = Series(own, config)
         aggregate = None
         if own.every and own.aggregate:
             aggregate = Increase(own.every) if own.counter else Aggregate(own.aggregate)

@@ -1,15 +1,13 @@
 """A monitor's series: which rows belong to each, and what each is called."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import LABELS, labels_as_key, labels_in_key
-from stream_anomaly.config import MonitorConfig
+from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.keys import REFUSED, KeyIndex
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.parsing.arrays import present, to_arrow, to_numpy
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Floats, Ints, any_finite
@@ -18,11 +16,12 @@ from stream_anomaly.points import Floats, Ints, any_finite
 class Series:
     """A key has a series for each metric, numbered side by side, or one for all if it is multivariate."""
 
-    def __init__(self, monitor: MonitorConfig, filters: Sequence[str]) -> None:
+    def __init__(self, monitor: MonitorConfig, config: Config) -> None:
         self._monitor = monitor
-        self._filter, self._tally = (
-            sql and f"filter:{filters.index(sql)}" for sql in (monitor.filter, monitor.tally)
+        self._filter, tally = (
+            sql and f"filter:{config.filters.index(sql)}" for sql in (monitor.filter, monitor.tally)
         )
+        self._tallies = [name for name in (tally, monitor.tallies(config.where) and WANTED) if name]
         self.metrics = monitor.value or ("count",)
         self.columns = len(self.metrics) if monitor.detector.multivariate else 1
         self.per_key = len(self.metrics) // self.columns
@@ -51,17 +50,21 @@ class Series:
         )
 
     def own_rows(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Ints]:
-        """Those that pass the config's `where` and the monitor's, without the filters, and their places."""
+        """Those that the monitor sees, without the filters, and their places."""
         row = np.arange(len(rows))
         if filters := [name for name in rows.schema.names if name.startswith("filter:") or name == WANTED]:
-            if own := [to_numpy(rows[name]) for name in filters if name in (self._filter, WANTED)]:
+            if own := [
+                (present if name in self._tallies else to_numpy)(rows[name])
+                for name in filters
+                if name in (self._filter, WANTED)
+            ]:
                 row = np.flatnonzero(np.all(own, axis=0))
             rows = rows.drop_columns(filters)
         return rows if len(row) == len(rows) else rows.take(to_arrow(row)), row
 
     def points(self, rows: pa.RecordBatch, most_series: int, skipped: Skipped) -> Arrivals:
         """The rows' values, in order, less empty ones and those that the monitor's `where` leaves out."""
-        adds = to_numpy(rows[self._tally]) if self._tally else None
+        adds = np.all([to_numpy(rows[name]) for name in self._tallies], axis=0) if self._tallies else None
         monitor, (rows, row) = self._monitor, self.own_rows(rows)
         columns = [rows[f"key:{name}"] for name in monitor.key]
         keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
@@ -84,9 +87,8 @@ class Series:
             time, row = points.time.repeat(self.per_key), points.row.repeat(self.per_key)
             weights = None if points.weights is None else points.weights.repeat(self.per_key)
             points = Arrivals(series, time, row, points.values.reshape(-1, 1), weights)
-        return (
-            points if monitor.detector.takes_text or self._tally else points.where(any_finite(points.values))
-        )
+        keeps_empty = monitor.detector.takes_text or self._tallies
+        return points if keeps_empty else points.where(any_finite(points.values))
 
     def _values(self, rows: pa.RecordBatch, name: str) -> Floats:
         if self._monitor.aggregate == "distinct":

@@ -119,7 +119,7 @@ class Parser:
             )
         typed |= {f"filter:{index}": to_arrow(flag) for index, flag in enumerate(flags)}
         if self._request.where:
-            typed[WANTED] = to_arrow(wanted)
+            typed[WANTED] = to_arrow(wanted, wanted if plan.picks_times else None)
         needs = {name: self._needed(name, wanted, flags) for name in plan.values}
         cells = {name: plain(columns[column]) for name, column in plan.values.items()}
         numbers = {

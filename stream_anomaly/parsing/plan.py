@@ -70,6 +70,7 @@ class Plan:
         """The kept columns that are text throughout."""
         sources = [*request.filters, *filter(None, [request.where])]
         self.conditions = [self.sql.compile(source, self._use, condition=True) for source in sources]
+        self.picks_times = bool(request.where) and self._reads_a_time(self.conditions[-1])
 
     @cached_property
     def sql(self) -> "Sql":
@@ -107,6 +108,12 @@ class Plan:
             elif sample.type == pa.string() and len(filled(sample)):
                 kinds[column] = "text"
         return Use(column, _SQL_TYPES[kinds[column]] if column in kinds else sample.type)
+
+    def _reads_a_time(self, expression: "Expression") -> bool:
+        uses = set(expression.uses)
+        for column, derived in reversed(self.before_time + self.after_time):
+            uses.update(derived.uses if any(use.column == column for use in uses) else ())
+        return any(use.column == self.time_column or use.kind == _TIMESTAMP for use in uses)
 
     def _other_numbers(self, data: Mapping[str, pa.Array]) -> tuple[str, ...]:
         taken = {self.time_column, *self.keys.values(), *self.hashed.values(), *self.values.values()}

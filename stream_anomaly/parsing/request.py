@@ -19,7 +19,8 @@ class Request:
     - `keep:<name>`: any type; read it cell by cell with `as_py`
     - `filter:<index>`: bool; no nulls
     - `wanted`: bool, only if there is a `where`. The rows that fail it stay, since they show how far time
-      has come. `wanted_rows` leaves them out
+      has come, and that a total is 0. If it reads a time they show no total, and have null for false.
+      `wanted_rows` leaves them out
     """
 
     time: str | None = None  # None: the one column of times

@@ -65,12 +65,21 @@ def test_where_and_derive_give_an_error_rate():
 
 
 @pytest.mark.parametrize("total", [{}, {"agg": "sum", "value": "value"}], ids=["count", "sum"])
-def test_a_first_ever_burst_of_picked_rows_fires_after_weeks_without_any(total):
+@pytest.mark.parametrize(
+    ("top", "own"), [(None, "status >= 500"), ("status >= 500", None), ("status >= 500", "value > 0")]
+)
+def test_a_first_ever_burst_of_picked_rows_fires_after_weeks_without_any(total, top, own):
     frame = series(np.ones(20 * 1440)).assign(status=200)
     frame.loc[28_000:28_019, "status"] = 500
-    result = sa.detect(frame, monitors=[{"where": "status >= 500", "every": "10m", **total}])
+    result = sa.detect(frame, where=top, monitors=[{"where": own, "every": "10m", **total}])
     assert result.alerts[["status", "value"]].values.tolist() == [["firing", 10], ["resolved", 0]]
     assert (len(result.scores), result.scores.value.sum()) == (20 * 144, 20)
+
+
+@pytest.mark.parametrize("where", ["time >= '2026-03-04'", "today >= 4"])
+def test_times_that_where_leaves_out_are_not_counted_as_zeros(where):
+    result = sa.detect(series(np.ones(4 * 1440)), derive={"today": "day(time)"}, where=where, every="10m")
+    assert (len(result.alerts), result.scores.value.tolist()) == (0, [10] * 2 * 144)
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/Santiago", "Asia/Kolkata"])

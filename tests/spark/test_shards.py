@@ -82,6 +82,12 @@ class Query:
         return self
 
 
+def bursts():
+    frame = views()
+    minute = (frame.time - at(0)) // pd.Timedelta("1min")
+    return frame.assign(value=frame.value.mask((minute >= 40) & (minute % 15 == 0), 900))
+
+
 def awkward():
     """Ties, strays at both ends, a gap of two months, and a series that is the only one at the very start."""
     frame = views()
@@ -99,6 +105,7 @@ MUTED = COUNTS | {"name": "muted", "alert": {"muted_by": "site"}}
 BY_TWO = COUNTS | {"name": "by two", "key": ["half", "host"], "alert": {"muted_by": "halves"}}
 HALVES = COUNTS | {"name": "halves", "key": "half", "where": "host <> 'web-7'"}
 LATE_BURST = "hour(time) = 2 and minute(time) = 30"
+SUMS = SITE | {"name": "sums", "agg": "sum", "value": "value", "where": "host <> 'web-7'"}
 DERIVE = {"half": "host < 'web-4'"}
 CASES = {
     "points": (points, config_of(POINTS)),
@@ -108,6 +115,8 @@ CASES = {
     "auto": (views, config_of({**COUNTS, "detector": "auto"})),
     "different keys and inhibitors": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),
     "a first burst": (views, config_of(HALVES, SITE | {"where": LATE_BURST}, derive=DERIVE)),
+    "bursts under the top-level where": (bursts, config_of(COUNTS, SITE, SUMS, where="value > 500")),
+    "a span of time": (views, config_of(COUNTS, SITE, where="hour(time) > 0")),
     "points muted by buckets": (awkward, config_of(COUNTS, EACH | {"alert": {"muted_by": "counts"}})),
     "awkward": (awkward, config_of(EACH, COUNTS, where="value > 97")),
 }
@@ -282,6 +291,7 @@ def test_executors_get_no_secret_and_the_state_is_plain_arrays():
     private = {
         "source": {"type": "kafka", "sasl": {"password": "hunter2"}},
         "sinks": [{"type": "webhook", "secret": "hunter2"}],
+        "console": {"token": "hunter2" * 5},
         "spark": {"options": {"kafka.ssl.key.password": "hunter2"}},
     }
     query = Query(config_of(POINTS) | private).run(series(noise(100), host="a"), 2)

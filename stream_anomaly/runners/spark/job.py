@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.errors import InputError
+from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.passthrough import with_cells
+from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.pipeline import COUNTED
 
 _MOST_STATE = 1 << 30  # bytes in a shard; Spark's limit for one value is twice that
@@ -36,7 +39,7 @@ class Job:
     @classmethod
     def of(cls, config: Config) -> "Job":
         config.require_values()
-        private = {"source", "sinks", "state", "metrics", "spark"}
+        private = {"source", "sinks", "state", "metrics", "console", "spark"}
         public = {name: part for name, part in config if name not in private}
         public["grace"] = config.grace if config.spark.skew is None else config.spark.skew
         return cls(Config.model_construct(**public), config.spark.shards, config.spark.trigger)
@@ -49,7 +52,8 @@ class Job:
     @cached_property
     def tallies(self) -> tuple[str, ...]:
         """The conditions that shards need to see for themselves. Each names its column."""
-        return tuple(dict.fromkeys(monitor.tally for monitor in self.config.monitors if monitor.tally))
+        own = dict.fromkeys(monitor.tally for monitor in self.config.monitors if monitor.tally)
+        return (*own, WANTED) if self.config.where else tuple(own)
 
     @cached_property
     def layout(self) -> Layout:
@@ -75,6 +79,8 @@ class Job:
 
     def conformed(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Rows that waited over a change of config lack the new monitors' columns, which pass them by."""
+        if WANTED not in rows.schema.names:
+            rows = rows.append_column(WANTED, to_arrow(np.ones(len(rows), np.bool_)))
         known = rows.schema.names
         columns = [
             rows[own.name] if own.name in known else pa.nulls(len(rows), own.type) for own in self.schema

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming import DataStreamWriter
 
@@ -26,6 +25,7 @@ from stream_anomaly.runners.spark.driver import Driver
 from stream_anomaly.runners.spark.job import Job, Layout, orphaning
 from stream_anomaly.runners.spark.session import reader_options, session
 from stream_anomaly.runners.spark.sources import Folder, Topic, for_spark
+from stream_anomaly.saved import decode, encode
 from stream_anomaly.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -119,8 +119,8 @@ def _plan(
     frame, read = source.stream(spark, checkpoint)
     after_backlog = earlier.after_backlog if earlier else source.has_backlog(spark)
     job = replace(source.job, silence_counts=True, escalates=True, after_backlog=after_backlog)
-    setup = msgspec.json.encode(Setup(job.layout, source.name, settings.checkpoint, after_backlog))
-    driver = Driver(job, {"spark": np.frombuffer(setup, np.uint8)}, folder, delivery, watchdog)
+    setup = Setup(job.layout, source.name, settings.checkpoint, after_backlog)
+    driver = Driver(job, {"spark": encode(setup)}, folder, delivery, watchdog)
     writer = query.findings(frame, job, read).writeStream.foreachBatch(driver.take)
     writer = writer.option("checkpointLocation", checkpoint)
     return writer.trigger(processingTime=f"{job.trigger // 1_000_000} milliseconds"), driver
@@ -129,7 +129,7 @@ def _plan(
 def _earlier_setup(folder: StateFolder, source: Topic | Folder, checkpoint: str | None) -> Setup | None:
     if not folder.arrays:
         return None
-    earlier = msgspec.json.decode(folder.arrays["spark"].tobytes(), type=Setup)
+    earlier = decode(folder.arrays["spark"], Setup)
     source.job.refuse_change(earlier.layout)
     if earlier.checkpoint != checkpoint:
         raise orphaning(f"spark.checkpoint has changed from {earlier.checkpoint or 'the state folder'}")

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from stream_anomaly.durations import HOUR
 from stream_anomaly.engine.coverage import Coverage, Needs, of_messages
 from stream_anomaly.eventtime.tick import Sample
-from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy
+from stream_anomaly.parsing.arrays import pack, present, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import plain
 from stream_anomaly.parsing.passthrough import with_cells
 from stream_anomaly.parsing.request import WANTED
@@ -83,10 +83,12 @@ def _by_shard(job: Job, rows: pa.RecordBatch, order: Ints, heartbeats: Ints) -> 
     count, routes = len(rows), job.layout.routes
     by_keys = {keys: _shards(rows, keys, job.shards)[order] for keys in set(routes.values())}
     holds = {sql: to_numpy(rows[f"filter:{place}"])[order] for place, sql in enumerate(job.config.filters)}
-    wanted = to_numpy(rows[WANTED])[order] if WANTED in rows.schema.names else True
+    if where := job.config.where:
+        holds[WANTED] = to_numpy(rows[WANTED])[order]
     homes = []  # for each monitor, the shard of each row; -1 where it is not wanted
     for folder, monitor in job.monitors.items():
-        home = np.where(wanted, by_keys[routes[folder]], -1)
+        seen = present(rows[WANTED])[order] if monitor.tallies(where) else holds.get(WANTED, True)
+        home = np.where(seen, by_keys[routes[folder]], -1)
         homes.append(np.where(holds[monitor.filter], home, -1) if monitor.filter else home)
     sent = [(home * count + np.arange(count))[home >= 0] for home in homes]
     sent.append((np.arange(job.shards)[:, None] * count + heartbeats).ravel())
