@@ -8,6 +8,7 @@ from pathlib import Path
 
 import stream_anomaly as sa
 from tests.live.test_actions import TOLD, OnCall
+from tests.spark.test_shards import Query
 from tests.stored import cases
 
 STORED = Path(__file__).with_name("format-2")
@@ -20,6 +21,12 @@ MONITORS = [
     {"name": "counter", "counter": True, "key": "host", "value": "total", **_Z},
 ]
 CONFIG = {"derive": {"total": "epoch(time) + other"}, "monitors": MONITORS}
+ON_SPARK = {"time": "time", "where": "value > 0", "monitors": MONITORS[1:5], "spark": {"shards": 2}}
+
+
+def shards():
+    """Spark's checkpoint holds each one's state as a blob."""
+    return Query(ON_SPARK)
 
 
 def stream(**options):
@@ -65,3 +72,6 @@ if __name__ == "__main__":
     before_the_crash(STORED / "crashed").folder.close()
     (saved := stream()).feed(cases.rows(0, cases.SAVED))
     saved.save(STORED / "stream.npz")
+    (query := shards()).batch(cases.rows(0, cases.SAVED))
+    for shard, blob in query.blobs.items():
+        (STORED / f"shard-{shard}.npz").write_bytes(blob)

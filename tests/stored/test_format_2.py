@@ -63,3 +63,13 @@ def test_the_folder_of_a_crashed_service(tmp_path):
         assert_trained_monitors_go_on(firing, run.alerts)
         assert {own.labels["host"] for own in run.alerts if own.monitor == "shesd"} == {"b", "c"}  # not a
         assert sorted(run.in_force()) == ["expected", "silence"]
+
+
+def test_the_shards_of_a_spark_query():
+    query, unbroken = format_2.shards(), format_2.shards()
+    unbroken.batch(cases.rows(0, cases.SAVED))
+    unbroken.alerts, query.now = [], unbroken.now
+    query.blobs = {shard: (STORED / f"shard-{shard}.npz").read_bytes() for shard in range(2)}
+    for own in (query, unbroken):
+        own.batch(cases.rows(cases.SAVED))
+    assert len(query.alerts) > 8 and facts(query.alerts) == facts(unbroken.alerts)
