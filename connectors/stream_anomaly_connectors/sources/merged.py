@@ -45,11 +45,6 @@ class Merged:
     def look(self, position: dict[str, Any]) -> "MergedReader":
         return MergedReader(*self.parts(position), is_look=True)
 
-    def from_the_start(self, position: dict[str, Any]) -> dict[str, Any]:
-        """The position of a first start, in which the sources keep their numbers."""
-        parts, unused = self.parts(position)
-        return _position([(part, {}) for part, _ in parts], unused)
-
     def parts(self, position: dict[str, Any]) -> tuple[list[tuple[Part, dict[str, Any]]], int]:
         """Each source with its own position, whatever their order is now, and the next unused number."""
         saved, is_shared = _Positions.parse(position), len(self.sources) > 1
