@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import typer
 
+from stream_anomaly.cli.options import ServiceConfig
 from stream_anomaly.cli.sign_in import client_for
 from stream_anomaly.cli.terminal import note, print_table, printable
 from stream_anomaly.errors import InputError
@@ -17,7 +18,6 @@ from stream_anomaly.errors import InputError
 if TYPE_CHECKING:
     from stream_anomaly.console.client import Client
 
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)]
 Incidents = Annotated[
     list[str],
     typer.Argument(metavar="INCIDENT...", help="Ids from `incidents` or an alert, or their starts."),
@@ -32,7 +32,7 @@ _STATES = {"ack": "acknowledged", "silence": "silenced", "expected": "expected"}
 
 
 def incidents(
-    config: ConfigFile,
+    config: ServiceConfig,
     everything: Annotated[bool, typer.Option("--all", help="Also those that are over.")] = False,
     search: Annotated[str, typer.Option(metavar="TEXT", help="Only those that mention this.")] = "",
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="The most to list.")] = _LISTED,
@@ -54,13 +54,13 @@ def incidents(
         note(f"These are the first {limit:,}; --search narrows them, and --limit lists more.")
 
 
-def ack(config: ConfigFile, names: Incidents, comment: Comment = "", by: By = None) -> None:
+def ack(config: ServiceConfig, names: Incidents, comment: Comment = "", by: By = None) -> None:
     """Acknowledge incidents: they page no more, unless they turn critical."""
     for action in _act_on(client_for(config), names, "ack", _signed(by, comment)):
         print(f"Acknowledged {action['incident']}. {_how_to_undo(config, action)}")
 
 
-def expected(config: ConfigFile, names: Incidents, comment: Comment = "", by: By = None) -> None:
+def expected(config: ServiceConfig, names: Incidents, comment: Comment = "", by: By = None) -> None:
     """Mark incidents as expected: the like on the same series pages no more."""
     for action in _act_on(client_for(config), names, "expected", _signed(by, comment)):
         words = "as expected; a clearly larger or longer one, or an outage, still pages"
@@ -68,7 +68,7 @@ def expected(config: ConfigFile, names: Incidents, comment: Comment = "", by: By
 
 
 def silence(
-    config: ConfigFile,
+    config: ServiceConfig,
     monitor: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all monitors.")] = None,
     label: Annotated[
         list[str] | None, typer.Option(metavar="NAME=TEXT", help="A key or a dimension. Can be repeated.")
@@ -100,7 +100,7 @@ def silence(
 
 
 def actions(
-    config: ConfigFile,
+    config: ServiceConfig,
     everything: Annotated[bool, typer.Option("--all", help="Also those that have ended.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -127,7 +127,7 @@ def actions(
 
 
 def undo(
-    config: ConfigFile,
+    config: ServiceConfig,
     names: Annotated[list[str], typer.Argument(metavar="ACTION...", help="Ids from `actions`.")],
 ) -> None:
     """Undo actions. Incidents that are still open then page."""

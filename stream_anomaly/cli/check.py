@@ -1,16 +1,16 @@
 """`stream-anomaly check`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from stream_anomaly.cli.options import ServiceConfig
 from stream_anomaly.cli.terminal import printable
 from stream_anomaly.errors import InputError
 
 
 def check(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)],
+    config: ServiceConfig,
     send_test: Annotated[
         bool, typer.Option("--send-test", help="Send each sink a test alert, and resolve it.")
     ] = False,

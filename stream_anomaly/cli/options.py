@@ -74,6 +74,7 @@ Encoding = Annotated[
     str | None, _flag("--encoding", "NAME", "Of a text file, such as cp1252 or utf-16. Default: utf-8.")
 ]
 ConfigFile = Annotated[Path | None, _flag("--config", "YAML", "A config; flags override it.")]
+ServiceConfig = Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)]
 Report = Annotated[
     Path | None, _page("--report", "Write a page with the incidents and a chart of each series.")
 ]

@@ -4,17 +4,13 @@ import gc
 import signal
 import threading
 from functools import partial
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from stream_anomaly.cli import options
 from stream_anomaly.cli.log import logging_to_terminal
 
 
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)],
+    config: options.ServiceConfig,
     engine: options.Engine = "local",
     master: options.Master = None,
 ) -> None:

@@ -1,17 +1,16 @@
 """`stream-anomaly console`"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
+from stream_anomaly.cli.options import ServiceConfig
 from stream_anomaly.cli.terminal import note
 
 if TYPE_CHECKING:
     from stream_anomaly.console.client import Client
 
 
-def sign_in(config: Annotated[Path, typer.Argument(metavar="CONFIG.yaml", show_default=False)]) -> None:
+def sign_in(config: ServiceConfig) -> None:
     """Print a link that signs a browser in to the running service's console."""
     from stream_anomaly.console.access import LIFETIMES
 
