@@ -175,3 +175,11 @@ def test_a_stream_keeps_rows_that_wait_apart_from_a_frame_that_is_reused(frame):
         stream.feed(batch)
     stream.finish()
     assert pd.concat(scores).query("monitor == 'main'").value.tolist() == frame.value.tolist()
+
+
+@pytest.mark.parametrize(("status", "late"), [(200, {}), (500, {"late": 1})])
+def test_a_row_that_where_leaves_out_is_never_late(frame, status, late):
+    stream = sa.Stream(every="10m", where="status >= 500", **Z)
+    stream.feed(frame.assign(status=500))
+    stream.feed(frame[100:101].assign(status=status))
+    assert stream.skipped.counts == late

@@ -130,7 +130,8 @@ class Monitor:
                 events = self.counters.intervals(events, self._bucket_expiry)
             if self.slices:
                 self.slices.add(events, rows)
-            self._count_late(self.buckets.add(events))
+            late = self.buckets.add(events)  # of which those that a `where` left out would have added nothing
+            self._count_late(late if self.config.counter else late.where(any_finite(late.values)))
         elif self.inhibition.waits:
             self.inhibition.hold(self.series.own_rows(rows)[0])
         else:

@@ -95,7 +95,8 @@ def _by_shard(job: Job, rows: pa.RecordBatch, order: Ints, heartbeats: Ints) -> 
     pairs = np.sort(np.concatenate(sent))
     shard, place = np.divmod(pairs[_differs(pairs)], count)
     flags = [holds[sql][place] for sql in job.tallies]
-    flags += [home[place] == shard for home in (*homes, np.maximum.reduce(homes))]
+    counted = np.where(holds.get(WANTED, True), np.maximum.reduce(homes), -1)
+    flags += [home[place] == shard for home in (*homes, counted)]
     taken = with_cells(rows).select(job.schema.names[: -len(flags)]).take(to_arrow(order[place]))
     columns = [*map(plain, taken.columns), *map(to_arrow, flags)]
     posted = pa.RecordBatch.from_arrays(columns, schema=job.schema)
