@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from stream_anomaly.config import Config
+from stream_anomaly.engine import detector_state
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.online import Detector
 from tests.helpers import at, merged, noise, series, typed
@@ -121,3 +122,21 @@ def test_a_save_that_is_read_later_has_nothing_of_a_step_that_failed():
     with pytest.raises(ZeroDivisionError):
         engine.feed(ROWS[1:2])
     assert np.asarray(later).tolist() == [1]
+
+
+def test_threads_change_neither_the_state_nor_a_save_that_is_read_later(monkeypatch):
+    hosts = np.arange(3000).astype(str)
+    rows = typed(merged(*(series(noise(3000, seed=n)).assign(time=at(n), host=hosts) for n in range(4))))
+
+    def arrays(saved):
+        return {name: np.asarray(own).tobytes() for name, own in saved.items() if "/detector/" in name}
+
+    def run(points_for_threads):
+        monkeypatch.setattr(detector_state, "_POINTS_FOR_THREADS", points_for_threads)
+        engine = engine_for(MONITOR | {"key": "host"})
+        engine.feed(rows[:2500])
+        later = engine.save(changed_only=True)
+        engine.feed(rows[2500:])
+        return arrays(later), arrays(engine.save())
+
+    assert run(1) == run(len(rows))
