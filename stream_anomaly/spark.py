@@ -17,7 +17,7 @@ started string, monitor string, labels map<string, string>, metric string, detec
 expected double, lower double, upper double, score double, direction string, message string, reason string,
 contributions map<string, double>, row string, ended string,
 causes array<struct<labels: map<string, string>, share: double, value: double, expected: double>>,
-annotations map<string, string>"""
+url string, acknowledged boolean, withheld_by string, annotations map<string, string>"""
 _REPORT = "skipped struct<counts: map<string, long>>"
 
 
