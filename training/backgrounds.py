@@ -69,8 +69,9 @@ def outdoors(random: Generator) -> Background:
     shape, unforeseen = rhythm(random, own, spread(random, 0.01, 0.2))
     mean = spread(random, 50, 50_000) * shape * growth(random, own)
     wander, jitter = spread(random, 0.025, 0.2), spread(random, 0.03, 0.15)
-    rain = np.maximum(drift(random, size, max(spread(random, 200, 900) / own.step, 0.5)) - 1.3, 0)
-    level = _level(random, own, wander, jitter) * np.exp(-random.uniform(0, 6) * wander * rain)
+    weather = drift(random, size, max(spread(random, 200, 900) / own.step, 0.5))
+    rain, sun = np.maximum(weather - 1.3, 0), np.maximum(-weather - 1.3, 0)
+    level = _level(random, own, wander, jitter) * np.exp(random.uniform(0, 5) * wander * (sun - rain))
     level *= np.exp(
         0.5 * jitter * random.standard_t(3, size).clip(-10, 10) / (shape + 0.05) ** 0.4
     )  # nights are erratic
@@ -250,12 +251,12 @@ def errors(random: Generator) -> Background:
 
 # With how many series of each the model is trained.
 KINDS = {
-    traffic: 260,
+    traffic: 500,
     sparse: 110,
-    outdoors: 110,
-    days: 120,
+    outdoors: 220,
+    days: 200,
     revenue: 160,
-    failures: 200,
+    failures: 400,
     latency: 50,
     gauge: 190,
     errors: 30,

@@ -26,7 +26,7 @@ def _mark(label: Floats, first: int, within: int, end: int) -> None:
 def young(random: Generator) -> Labelled:
     """A spike or a step in the first hours, or a huge spike and then a smaller one."""
     step = random.choice([1, 1, 5, 15, 60])
-    own = clock(random, step, spread(random, 110, 2000) * step / 1440)
+    own = clock(random, step, spread(random, 95, 2000) * step / 1440)
     size = len(own.days)
     values, label = spread(random, 20, 1000) + random.normal(size=size), np.zeros(size)
     first, length = random.integers(max(size // 2, 70), size - 20), random.choice([1, 1, 3, 10, 400])
@@ -40,6 +40,47 @@ def young(random: Generator) -> Labelled:
     return own, values, label
 
 
+def brief(random: Generator) -> Labelled:
+    """Plain spikes and dips of a few points, at any step. Each fires on its first point."""
+    step = random.choice([1 / 6, 1 / 2, 1, 10, 60])
+    own = clock(random, step, random.uniform(3, 9) if step < 1 else random.uniform(6, 30))
+    (level, noise), label = _calm(random, own), np.zeros(len(own.days))
+    noise *= level.mean() / spread(random, 25, 100)
+    sigma, count = noise.std(), random.integers(1, 4)
+    for first in (len(label) * (1 - 0.2 * np.arange(count) - random.uniform(0.05, 0.15, count))).astype(int):
+        length = random.choice([1, 3, 6])
+        noise[first : first + length] += random.choice([-1, 1]) * sigma * spread(random, 8, 25)
+        _mark(label, first, 1, first + length)
+    return own, np.maximum(level + noise, 0), label
+
+
+def small_step(random: Generator) -> Labelled:
+    """A lasting step of a few sigmas in plain noise, which only several points together show."""
+    step = random.choice([1, 1, 5, 15])
+    own = clock(random, step, spread(random, 300, 6000) * step / 1440)
+    size = len(own.days)
+    values, label = spread(random, 20, 1000) + random.normal(size=size), np.zeros(size)
+    first = random.integers(size // 2, size - 30)
+    values[first:] += random.choice([-1, 1]) * spread(random, 3.5, 7)
+    _mark(label, first, 12, size)
+    return own, values, label
+
+
+def orders(random: Generator) -> Labelled:
+    """Amounts at irregular times, with refunds and a heavy tail. Only a record by far is an incident."""
+    size = int(spread(random, 3000, 30_000))
+    own = Clock(np.cumsum(random.exponential(spread(random, 0.1, 3) / 1440, size)), 1)
+    values = random.lognormal(2, random.uniform(0.7, 1.4), size) * (1 + random.pareto(3, size))
+    values *= np.where(random.random(size) < random.uniform(0, 0.03), -1, 1)
+    label = np.where(np.abs(values) > 0.7 * np.maximum.accumulate(np.abs(values)), np.nan, 0)
+    first, amount = random.integers(size // 4, size - 200), np.abs(values).max() * spread(random, 2.5, 10)
+    for sign in random.permutation([-1, 1])[: random.integers(1, 3)]:
+        values[first] = sign * amount
+        _mark(label, first, 1, first + 1)
+        first += random.integers(15, 100)
+    return own, values.round(2), label
+
+
 def constant(random: Generator) -> Labelled:
     """A series that keeps one value, but for a few incidents. A change by 1 is one only if it lasts."""
     own = clock(random, random.choice([1, 1, 5, 60]), 1)
@@ -49,7 +90,7 @@ def constant(random: Generator) -> Labelled:
         random.choice([0, 0, 0, 0, 1, 1, random.integers(2, 5000), random.normal(0, 50)]),
     )
     values, label = np.full(size, float(level)), np.zeros(size)
-    is_flag, height = level in (0, 1) and random.random() < 0.5, spread(random, 20, 500) + abs(level) / 5
+    is_flag, height = level in (0, 1) and random.random() < 0.5, spread(random, 7, 500) + abs(level) / 5
     unit = spread(random, 0.001, 1) if level == 0 and not is_flag and random.random() < 0.5 else 1
     for first in np.unique(random.integers(1, size // 200, random.integers(1, 5))) * 200:
         length = random.choice([1, 10, 50] if is_flag else [1, 1, 3, 30])
@@ -58,6 +99,16 @@ def constant(random: Generator) -> Labelled:
         )
         if length > 1 or not is_flag:
             _mark(label, first, min(length, 6 if is_flag else 1), first + length)
+    return own, values, label
+
+
+def first_errors(random: Generator) -> Labelled:
+    """Several errors at once, after hours or days without any."""
+    step = random.choice([1, 1, 5, 15])
+    own = clock(random, step, spread(random, 200, 3000) * step / 1440)
+    values, label = np.zeros((2, len(own.days)))
+    values[-10] = round(spread(random, 7, 30))
+    _mark(label, len(label) - 10, 1, len(label))
     return own, values, label
 
 
@@ -75,22 +126,10 @@ def restless(random: Generator) -> Labelled:
 
 
 def relevelled(random: Generator) -> Labelled:
-    """A lasting new level, by a factor or by an amount, or a daily peak that fails to come."""
-    own = clock(random, random.choice([2, 5, 10, 30, 60, 60]), random.uniform(15, 30))
+    """A lasting new level, by a factor or by an amount."""
+    own = clock(random, random.choice([1, 2, 5, 10, 30, 60, 60]), random.uniform(15, 30))
     (level, noise), label = _calm(random, own), np.zeros(len(own.days))
     first, a_day, kind = int(random.uniform(0.4, 0.7) * len(label)), int(1440 / own.step), random.integers(3)
-    if kind == 2 and np.ptp(level) > 30:
-        first += int(level[first : first + a_day].argmin())
-        lost = np.maximum(level[first : first + a_day] - level.mean(), 0)
-        level[first : first + a_day] -= lost
-        _mark(label, first + int(np.argmax(lost > 0)), 0, first + a_day)
-        _mark(
-            label,
-            first + int(np.argmax(lost > 4)),
-            int(np.argmax(lost > 9) - np.argmax(lost > 4)) + 1,
-            first + a_day,
-        )
-        return own, level + noise, label
     after = (
         level[first:] + spread(random, 5, 40) if kind else level[first:] * random.choice([0.3, 0.6, 1.6, 3])
     )
@@ -100,6 +139,36 @@ def relevelled(random: Generator) -> Labelled:
         _mark(label, first, 0, first + a_day * 5 // 4)
     level[first:] = after
     return own, level + noise, label
+
+
+def gradual(random: Generator) -> Labelled:
+    """A daily peak that fails to come, or a swell over hours. It is anomalous for as long as it is plain."""
+    own = clock(random, random.choice([1, 1, 2, 5, 10, 30, 60]), random.uniform(5, 22))
+    wave = np.sin((own.days + random.random()) * 2 * np.pi)
+    level, a_day = spread(random, 25, 300), int(1440 / own.step)
+    first = len(wave) - 2 * a_day + int(wave[-2 * a_day : -a_day].argmin())
+    change, label = np.zeros(len(wave)), np.zeros(len(wave))
+    swell = np.maximum(wave[first : first + a_day] - random.uniform(-0.3, 0.4), 0)
+    depth = random.uniform(0.4, 0.7)
+    change[first : first + a_day] = level * depth * swell * random.choice([-1, -1, 1])
+    label[first + int(np.argmax(swell > 0)) :] = np.nan
+    for sigmas in (6, 18, 40):
+        plain = np.flatnonzero((sigmas < np.abs(change)) & (np.abs(change) < 1.6 * sigmas))
+        label[plain[plain < first + a_day // 2]] = 1
+    return own, level * (1 + depth * wave) + change + random.normal(size=len(wave)), label
+
+
+def job(random: Generator) -> Labelled:
+    """A job at the same time each day. From the fourth day on, it is an incident only at another time."""
+    own = clock(random, random.choice([1, 1, 1, 2, 5]), random.uniform(8, 25))
+    start, height = random.integers(96) / 4, spread(random, 10, 300)
+    runs = (own.hour - start) % 24 < max(spread(random, 1, 90), own.step) / 60
+    values = spread(random, 10, 300) + height * runs + random.normal(size=len(runs))
+    label = np.where(own.age < 3.1, np.nan, 0)
+    first = np.flatnonzero(runs)[-1] - int(random.uniform(5, 18) * 60 / own.step)
+    values[first] += height
+    _mark(label, first, 1, first + 1)
+    return own, values, label
 
 
 def slide(random: Generator) -> Labelled:
@@ -122,10 +191,17 @@ def slide(random: Generator) -> Labelled:
 
 def smooth(random: Generator) -> Labelled:
     """Curves and slopes with next to no noise, and no incident."""
-    own = clock(random, random.choice([1, 5, 15, 60]), random.uniform(8, 18))
+    own = clock(random, random.choice([1, 5, 15, 60]), spread(random, 2, 18))
     level, noise = _calm(random, own)
     slope = random.normal(0, 5) * (random.random() < 0.5)
     return own, 200 + level + slope * own.age + noise * random.choice([0, 0.001, 0.1]), np.zeros(len(level))
+
+
+def trend(random: Generator) -> Labelled:
+    """A steady climb or fall of some sigmas a day, such as that of a disk, and no incident."""
+    own = clock(random, random.choice([1, 1, 2, 5]), random.uniform(8, 25))
+    change = spread(random, 1, 20) * (own.age if random.random() < 0.75 else own.age[::-1])
+    return own, spread(random, 20, 500) + change + random.normal(size=len(change)), np.zeros(len(change))
 
 
 def mentions(random: Generator) -> Labelled:
@@ -154,7 +230,7 @@ def spiky(random: Generator) -> Labelled:
     own = clock(random, own.step, spread(random, 1500, 40_000) * own.step / 1440)
     size, kind, label = (
         len(own.days),
-        random.choice(5, p=[0.3, 0.15, 0.1, 0.35, 0.1]),
+        random.choice(5, p=[0.25, 0.15, 0.1, 0.3, 0.2]),
         np.zeros(len(own.days)),
     )
     level = spread(random, 10, 300) * (1 + 0.3 * np.sin(own.days * 2 * np.pi) * (random.random() < 0.2))
@@ -177,6 +253,15 @@ def spiky(random: Generator) -> Labelled:
     )
     _mark(label, first, min(length, 4), first + length)
     return own, values, label
+
+
+def rare_errors(random: Generator) -> Labelled:
+    """The first days of a rate that came without its weights. Only its first error can't be foreseen."""
+    own = clock(random, random.choice([1, 1, 5]), 1)
+    own = clock(random, own.step, spread(random, 1500, 10_000) * own.step / 1440)
+    errors = random.poisson(spread(random, 0.002, 0.02), len(own.days))
+    label = np.where(np.cumsum(errors) == 1, np.nan, 0)
+    return own, errors / random.uniform(2, 900), label
 
 
 def leaping(random: Generator) -> Labelled:
@@ -227,13 +312,21 @@ def first_morning(random: Generator) -> Labelled:
 CASES = {
     recurring: 40,
     slide: 100,
-    spiky: 380,
-    leaping: 110,
+    spiky: 440,
+    leaping: 200,
     first_morning: 100,
     mentions: 50,
-    young: 600,
-    constant: 200,
-    restless: 90,
-    relevelled: 120,
-    smooth: 20,
+    young: 1200,
+    constant: 300,
+    restless: 140,
+    relevelled: 200,
+    smooth: 80,
+    brief: 100,
+    orders: 100,
+    small_step: 200,
+    rare_errors: 150,
+    trend: 40,
+    gradual: 200,
+    job: 120,
+    first_errors: 60,
 }

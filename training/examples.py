@@ -1,11 +1,13 @@
 """A labelled series, and the real ones that are read from a folder."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from stream_anomaly.durations import MINUTE
 from stream_anomaly.online.step import BALLOT, steps_of
 from stream_anomaly.points import Floats, Ints, Points
 
@@ -49,6 +51,21 @@ def real(corpus: str, tables: dict[str, pd.DataFrame]) -> list[Example]:
         values, label = (table[column].to_numpy(float, copy=True) for column in ("value", "label"))
         examples.append(Example(corpus, name, time, values, label, fold=fold_of(corpus, number, len(tables))))
     return examples
+
+
+def variants(example: Example) -> Iterator[Example]:
+    """The series without its labels: as it is, backwards, from a later start, and in longer steps."""
+    time, values = example.time, example.values
+    step, late = np.median(np.diff(time)) / MINUTE, len(time) // 3
+    each = 5 if step < 2 else 3
+    end = len(time) // each * each
+    for own, its in (
+        (time, values),
+        (time[0] + time[-1] - time[::-1], values[::-1]),
+        (time[late:], values[late:]),
+        (time[:end:each], values[:end].reshape(-1, each).mean(axis=1)),
+    ):
+        yield replace(example, time=own.copy(), values=its.copy(), label=np.zeros(len(own)))
 
 
 def runs(flags: np.ndarray, gap: int = 1) -> list[tuple[int, int]]:

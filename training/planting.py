@@ -59,6 +59,10 @@ def plant(random: Generator, background: Background, kind: str, name: str) -> Ex
         reached = np.maximum.accumulate(excess.max(axis=0))
         if reached[-1] > 1 and not background.unforeseen[first]:  # it should fire before it is very plain
             label[first : first + min(np.searchsorted(reached, 1.7) + 2, last - first)] = 1
+            # And it should fire later too, in case its start was missed.
+            later = min(last - first, a_day // 5)
+            if later > 20 and excess[:, later - 1].max() > 1.7:
+                label[first + later - 4 : first + later] = 1
     weight = background.events() if background.events else background.weight
     return Example(kind, name, _times(background.clock), values, label, weight, background.events is not None)
 

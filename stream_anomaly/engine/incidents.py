@@ -254,9 +254,8 @@ def _track(
                     if new_level_phrase < 0 or phrase == SPECIAL_DAY:
                         stayed = _has_stayed(own, value, expected[i, own["column"]])
                         stayed &= own["anomalous"] >= _LASTING
-                    else:  # the detector may have adopted a level that the series has left since
-                        is_off = abs(value - own["expected"]) > abs(own["value"] - own["expected"]) / 2
-                        stayed = is_off and phrase == new_level_phrase
+                    else:
+                        stayed = phrase == new_level_phrase
                     out.kind[i] = NEW_NORMAL if stayed else RECOVERED
                     out.ended[i] = own["ended"]
                     own["firing"] = own["anomalous"] = 0

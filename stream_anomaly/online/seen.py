@@ -67,7 +67,7 @@ def see(seen: Record, value: float) -> None:
     if not seen.common[0] < value < seen.common[1]:
         (low, high), (other_low, other_high) = _cover(seen.covers[0], value), _cover(seen.covers[1], value)
         low, high = max(low, other_low), min(high, other_high)
-        if high - low > seen.common[1] - seen.common[0]:
+        if 4 * (high - low) > seen.common[1] - seen.common[0]:  # a smooth signal stays where it is
             seen.common[0], seen.common[1] = low, high
     seen.points += 1
     if seen.points % _GENERATION == 0:

@@ -51,7 +51,7 @@ def test_a_brief_incident_fires_at_once_at_any_step(step, change):
     values[start : start + 3] = values[start : start + 3] + change if change else 0
     result = detect(values, step)
     began, ended = positions(result.alerts, step)
-    assert start <= began <= start + (step == "10s") and ended == start + 7
+    assert (began, ended) == (start, start + 7)
     assert result.alerts.direction.iloc[0] == ("up" if change == 400 else "down")
 
 
@@ -96,9 +96,9 @@ def test_a_missing_daily_peak_is_one_incident(step):
 def test_a_change_of_variance_fires_and_is_soon_learnt(factor):
     values = noise(12 * DAY, 0)
     values[8 * DAY :] *= factor
-    first, *others = fired(100 + values)
-    assert 8 * DAY <= first < 8 * DAY + 60 and len(others) <= 2 * (factor > 1)
-    assert all(position < 8.2 * DAY for position in others)
+    positions = fired(100 + values)
+    assert 1 <= len(positions) <= 1 + 2 * (factor > 1)  # its first large points may pass for lone spikes
+    assert all(8 * DAY <= position < 8 * DAY + 60 for position in positions)
 
 
 @pytest.mark.parametrize("first", [2, 9, 12], ids=["early", "later", "on a saturday"])
@@ -212,6 +212,11 @@ def test_a_spike_among_zeros_has_no_echo_and_its_repeat_fires(size):
     assert fired(values) == [2000, 15000]
 
 
+@pytest.mark.parametrize("zeros", [500, 5000])
+def test_a_first_burst_of_errors_fires(zeros):
+    assert fired(np.r_[np.zeros(zeros), 11, np.zeros(20)]) == [zeros]
+
+
 def test_a_burst_among_small_counts_fires():
     values = np.random.default_rng(0).choice(4, 5 * DAY, p=[0.85, 0.1, 0.04, 0.01])
     values[5000] = 30
@@ -237,7 +242,7 @@ def test_a_value_that_hovers_at_the_edge_is_one_incident():
 
 
 def test_sensitivity_gives_more_alerts():
-    spiked = [np.append(noise(5000), 100 + sigmas) for sigmas in range(4, 17)]
+    spiked = [np.append(noise(5000), 100 + sigmas) for sigmas in np.arange(4, 12, 0.25)]
     counts = [
         sum(Auto(sensitivity=own).update(values).anomaly[-1] for values in spiked) for own in (0.3, 1, 2.5)
     ]
@@ -339,6 +344,16 @@ def test_a_lasting_loss_of_most_traffic_is_one_incident_and_no_recovery(hour):
     values[start:] = (values[start:] * 0.05).round()
     _, last = alerts_from(values, start)
     assert last.reason == "new_normal" and last.time >= at(start + 360)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_fall_by_most_for_an_hour_fires_among_few_events(seed):
+    weekend = np.where(np.arange(24 * DAY) // DAY % 7 >= 5, 0.7, 1)
+    rate, start = 6 * rhythm(24) * weekend, (18 + seed) * DAY + 780
+    rate[start : start + 60] *= 0.4
+    assert [start <= own < start + 60 for own in fired(np.random.default_rng(seed).poisson(rate))][-1:] == [
+        True
+    ]
 
 
 def test_a_slide_over_three_days_fires():

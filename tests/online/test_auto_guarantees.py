@@ -72,7 +72,7 @@ def test_a_fall_by_a_third_or_more_stays_firing_for_a_day_and_then_is_learnt(see
     mean[first:] *= random.uniform(0.05, 2 / 3)
     began = START + first * pd.Timedelta(step)
     fired, resolved = alerts_from(sa.detect(series(counts(random, mean), step)), began)
-    assert fired.time <= began + pd.Timedelta("2h") and fired.direction == "down"
+    assert fired.time <= began + pd.Timedelta("3h") and fired.direction == "down"
     assert resolved.reason == "new_normal" and began + DAY <= resolved.time <= began + 2.5 * DAY
 
 

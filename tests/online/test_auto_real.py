@@ -19,9 +19,9 @@ def lines():
 
 def test_invoice_lines_give_few_alerts_and_the_large_fees_are_among_them(lines):
     result = sa.detect(lines, time="InvoiceDate", value="amount", detector="auto")
-    assert firing(result).time.dt.date.value_counts().max() <= 6
+    assert firing(result).time.dt.date.value_counts().max() <= 6  # five of them are the fees
     fees = result.scores[result.scores.value.abs() > 13_000]
-    assert len(fees) == 4 and fees.anomaly[fees.value < 0].all()  # the fourth reverses the one before it
+    assert len(fees) == 4 and fees.anomaly.all()
 
 
 @pytest.mark.parametrize("key", [[], ["Country"]])
@@ -36,7 +36,7 @@ def test_closed_nights_and_saturdays_are_no_outage(lines, key):
 def test_a_pages_usual_christmas_dip_is_not_critical():
     views = pd.read_csv(SHARED / "data/pageviews/r_language_log.csv", parse_dates=["ds"])
     alerts = firing(sa.detect(views, time="ds", value="y", detector="auto"))
-    holidays = alerts[(alerts.direction == "down") & alerts.time.dt.month.isin([12, 1])]
+    holidays = alerts[(alerts.direction == "down") & ~alerts.time.dt.day_of_year.between(3, 354)]
     assert 3 <= len(alerts) <= 32
     # In 2011 the views fell to a twentieth, far below the usual dip. Other years at most warn.
     assert (

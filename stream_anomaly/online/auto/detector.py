@@ -36,6 +36,7 @@ from stream_anomaly.online.auto.features.table import COLUMNS, ROW, describe
 from stream_anomaly.online.auto.forecast.baseline import (
     FORECAST,
     follow,
+    is_back_at_old_level,
     learn,
     predict,
     remember,
@@ -45,7 +46,7 @@ from stream_anomaly.online.auto.forecast.baseline import (
 from stream_anomaly.online.auto.forecast.calendar import RATIOS
 from stream_anomaly.online.auto.forecast.history import LATER_SLOTS
 from stream_anomaly.online.auto.guarantees import guarantee
-from stream_anomaly.online.auto.model import GATE, GATE_SCORE, tree_score
+from stream_anomaly.online.auto.model import GATE, least_score, tree_score
 from stream_anomaly.online.auto.outage import OUTAGE, is_out, watch_zeros
 from stream_anomaly.online.auto.series import SERIES, is_daily, observe
 from stream_anomaly.online.auto.shift import (
@@ -56,6 +57,7 @@ from stream_anomaly.online.auto.shift import (
     has_returned,
     is_held,
     is_long,
+    is_outdone,
     open_shift,
     review,
 )
@@ -149,7 +151,7 @@ def judge(
             )
             _measure(own, history, points.local[i])
             if _is_ready(series):
-                score = GATE_SCORE * min(past.size / GATE, 1.0)
+                score = least_score(past.size)
                 if past.size > GATE or past.newest > _NOVEL:
                     describe(rows.named[row], own, history)
                     score = max(score, tree_score(trees, rows.plain[row], max(past.size, 0.5)))
@@ -187,7 +189,7 @@ def _measure(own: Record, history: Record, local: int) -> None:
         close_shift(shift, series, forecast, residuals, False)
     measure(residuals, series, forecast)
     compare(past, history, series, forecast, residuals.signals)
-    if not shift.sign and _is_ready(series):
+    if (not shift.sign or is_outdone(shift, series, forecast)) and _is_ready(series):
         if out_now:
             open_shift(shift, series, forecast, residuals, 0, -1)
         elif past.size > OPENS_AT and past.strongest != UNREST:
@@ -221,7 +223,7 @@ def _verdict(own: Record, score: float, limit: float, value: float) -> tuple[flo
         score = min(score, 0.99 * limit)  # a window speaks only while its newest point agrees
     score = min(guarantee(own, score, expected, limit), limit if series.value == expected else _HIGHEST)
     shift.adopted &= score <= limit
-    phrase = _NEW_LEVEL if shift.adopted else phrase
+    phrase = _NEW_LEVEL if shift.adopted and not is_back_at_old_level(forecast.change) else phrase
     reach = _BAND * limit * forecast.near_variance**0.5
     lower = unit * (expected - reach * high(past, STEP, 1) - series.quantum)
     upper = unit * (expected + reach * high(past, STEP, 0) + series.quantum)

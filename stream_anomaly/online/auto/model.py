@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_anomaly.jit import kernel
+from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.features.table import COLUMNS
 from stream_anomaly.online.records import Records, layout
 
@@ -17,9 +17,9 @@ FILE = Path(__file__).with_name("model.json")
 DEPTH = 5
 SPLITS = 2**DEPTH - 1
 GATE = 1.15  # the size from which the trees are asked
-GATE_SCORE = 0.3  # the score there
+_FLOOR = 0.4  # what `least_score` tends to
 SLOPE = 2.0  # the log-odds that the trees start from, per unit of log(size)
-SCALE = 4.0  # log-odds per unit of log(score)
+_ABOVE, _BELOW = 4.0, 7.0  # log-odds per unit of log(score); they change faster with the size below the edge
 _GROUP, _HOPELESS = 48, -7.0  # after each group of trees, log-odds so low end the search
 
 # Node n's children are 2n + 1, and 2n + 2 for a feature above the threshold.
@@ -39,6 +39,12 @@ def from_json(model: dict[str, Any]) -> Records:
     return np.array(trees, TREE)
 
 
+@inline
+def least_score(size: float) -> float:
+    """For points that the trees aren't asked about, or find nothing in."""
+    return _FLOOR * size / (size + GATE)
+
+
 @kernel
 def tree_score(trees: Records, features: NDArray[np.float32], size: float) -> float:
     """Once the trees have no more to add, the score goes on growing with the size."""
@@ -46,8 +52,8 @@ def tree_score(trees: Records, features: NDArray[np.float32], size: float) -> fl
     for first in range(0, len(trees), _GROUP):
         odds += log_odds(trees[first : first + _GROUP], features)
         if odds < _HOPELESS:
-            break
-    return math.exp(odds / SCALE)
+            return 0.0
+    return math.exp(odds / (_ABOVE if odds > 0 else _BELOW))
 
 
 @kernel

@@ -152,6 +152,14 @@ def is_held(shift: Record) -> bool:
 
 
 @inline
+def is_outdone(shift: Record, series: Record, forecast: Record) -> bool:
+    """Whether a far larger jump comes on top of a shift that passed as usual. That is a shift of its own."""
+    return bool(
+        not shift.anomalous and shift.points > LAST and abs(series.value - forecast.near) > 2 * shift.residual
+    )
+
+
+@inline
 def is_long(shift: Record, series: Record) -> bool:
     return bool(is_held(shift) and series.time - shift.began > _LONG and shift.points > 1)
 

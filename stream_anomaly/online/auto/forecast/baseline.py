@@ -95,10 +95,13 @@ def predict(forecast: Record, history: Record, series: Record, local: int, froze
         forecast.calendar.total += value * series.weight
         forecast.calendar.forecast += far * series.weight
     forecast.part = seasons.slot * PARTS_OF_DAY // seasons.slots_a_day
-    forecast.allowance = _allowance(forecast, series, far)
+    allowed, forecast.allowance = forecast.allowance, _allowance(forecast, series, far)
     if not series.signed and forecast.seasonality and series.points:  # an offset by day is far less at night
         least = 0.02 * series.typical
         forecast.offset *= min((far + least) / (max(forecast.base, 0.0) + least), 1.5) if least else 1.0
+    if allowed != forecast.allowance:  # `near` takes up as much of the change as the value bears out
+        low, high = min(allowed, forecast.allowance), max(allowed, forecast.allowance)
+        forecast.offset += clip(value - far - forecast.offset, low, high) - forecast.allowance
     forecast.base = far
     forecast.far = far = far + forecast.allowance
     forecast.near = far + forecast.offset if series.signed else max(far + forecast.offset, 0.0)
@@ -116,6 +119,11 @@ def predict(forecast: Record, history: Record, series: Record, local: int, froze
 @inline
 def is_catching_up(change: Record, series: Record) -> bool:
     return bool(change.factor and series.time - change.time < max(_CATCH_UP, 10 * series.interval))
+
+
+@inline
+def is_back_at_old_level(change: Record) -> bool:
+    return bool(not change.factor or change.returned > _RETURNED / 3)
 
 
 @inline
@@ -137,11 +145,10 @@ def _allowance(forecast: Record, series: Record, far: float) -> float:
     if is_catching_up(change, series):
         old = (far - change.offset) / change.factor
         low, high = min(low, old + change.difference), max(high, old + change.difference)
-        evidence = ((value - far) ** 2 - (value - old) ** 2) / (
-            2 * forecast.far_variance + ((far - old) / 3) ** 2
-        )
+        nearer = (value - far) ** 2 - 4 * (value - old) ** 2  # halfway there is no return
+        evidence = nearer / (2 * forecast.far_variance + ((far - old) / 3) ** 2)
         change.returned = max(change.returned + clip(evidence, -4.0, 3.0), 0.0)
-        if abs(value - old) < abs(value - far) / 2:
+        if nearer > 0:
             low = high = old
     nearest = clip(value, low, high)
     return (nearest if series.signed else max(nearest, 0.0)) - far
@@ -262,7 +269,11 @@ def adopt(forecast: Record, series: Record, actual: float, seasonal: float, sinc
     # Seasons that are still being learnt need the last days as they were.
     _move(forecast, series, factor, offset, since if rescaled else -1)
     forecast.level += (1 - forecast.seasonality) * (actual - forecast.level)
-    forecast.offset = 0.0
+    far = forecast.level
+    if forecast.seasonal == forecast.seasonal:
+        far += forecast.seasonality * (forecast.seasonal * factor + offset - far)
+    forecast.offset += forecast.far - far  # `near` stays, or a series on a slope would seem to jump
+    forecast.base, forecast.allowance = far, 0.0
     if not series.signed and flat > 0:  # noise may well have grown with the level
         growth = clip(forecast.level / flat, 0.1, 4.0)
         series.typical *= growth
@@ -275,7 +286,7 @@ def undo_if_returned(forecast: Record, series: Record) -> None:
     if change.returned > _RETURNED:
         factor, offset = 1 / change.factor, -change.offset / change.factor
         _move(forecast, series, factor, offset, change.trusted_from if change.rescaled else -1)
-        change.factor = change.returned = forecast.offset = 0.0
+        change.factor = change.returned = 0.0
 
 
 @kernel
