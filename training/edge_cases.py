@@ -54,6 +54,19 @@ def brief(random: Generator) -> Labelled:
     return own, np.maximum(level + noise, 0), label
 
 
+def plain(random: Generator) -> Labelled:
+    """A spike, dip or step far beyond the noise of steady counts or readings, at any age and step."""
+    step = random.choice([1, 1, 5, 15, 60])
+    own = clock(random, step, spread(random, 90, 3000) * step / 1440)
+    size, level = len(own.days), spread(random, 5, 5000)
+    mean, label = np.full(size, level), np.zeros(size)
+    first, length, change = size - 20, random.choice([1, 1, 3, 20]), spread(random, 10, 100) * level**0.5
+    mean[first : first + length] += -change if change < level and random.random() < 0.7 else change
+    _mark(label, first, 1, size)
+    is_count = random.random() < 0.75
+    return own, random.poisson(mean) * 1.0 if is_count else random.normal(mean, level**0.5), label
+
+
 def small_step(random: Generator) -> Labelled:
     """A lasting step of a few sigmas in plain noise, which only several points together show."""
     step = random.choice([1, 1, 5, 15])
@@ -329,4 +342,5 @@ CASES = {
     gradual: 200,
     job: 120,
     first_errors: 60,
+    plain: 1000,
 }

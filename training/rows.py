@@ -21,7 +21,7 @@ WEIGHTS = {
     "latency": (1, 1),
     "outdoors": (4.2, 2.5),
     "revenue": (1, 8),
-    **dict.fromkeys(("young", "constant", "brief", "small_step", "first_errors"), (5, 2)),
+    **dict.fromkeys(("young", "constant", "brief", "small_step", "plain", "first_errors"), (5, 2)),
     **dict.fromkeys(("restless", "slide", "mentions", "gradual", "job"), (2, 2)),
     **dict.fromkeys(("orders", "relevelled"), (3, 5)),
     **dict.fromkeys(("spiky", "rare_errors"), (1.2, 4)),

@@ -55,7 +55,7 @@ def test_from_a_topic_to_a_webhook_through_a_restart_and_an_outage(tmp_path, cli
     )
     assert json.loads((tmp_path / "state/dead-letters.jsonl").read_text())["message"] == "junk"
     left = (first.log + second.log).encode() + b"".join(
-        path.read_bytes() for path in (tmp_path / "state").iterdir()
+        path.read_bytes() for path in (tmp_path / "state").rglob("*") if path.is_file()
     )
     assert b"token-in-path" not in left and SECRET[6:].encode() not in left
 

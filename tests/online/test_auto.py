@@ -62,6 +62,16 @@ def test_it_is_useful_from_a_hundred_points_on(age):
     assert fired(values) == [age]
 
 
+@pytest.mark.parametrize("step", ["1min", "5min", "1h"])
+@pytest.mark.parametrize("age", [100, 400, 3000])
+def test_a_plain_spike_in_steady_counts_fires_at_any_age(step, age):
+    random, times = np.random.default_rng(age), pd.date_range(START, periods=age + 1, freq=step)
+    for level in (20, 60, 1000):
+        for sigmas in (14, 25, 80):
+            values = np.append(random.poisson(level, age), round(level + sigmas * level**0.5))
+            assert Auto().update(values, times).anomaly[-1], (level, sigmas)
+
+
 @pytest.mark.parametrize("step", ["1min", "10min", "1h"])
 @pytest.mark.parametrize(
     "shift", [lambda x: x + 120, lambda x: x * 0.6, lambda x: x * 3], ids=["+", "less", "more"]

@@ -137,7 +137,7 @@ def written(form, rows):
 @pytest.mark.parametrize("seed", range(6))
 def test_every_row_comes_once_however_writes_rotations_and_restarts_fall(tmp_path, monkeypatch, seed, form):
     monkeypatch.setattr(follower, "_ROTATE_WAIT", -1)
-    monkeypatch.setattr(follower, "_CHUNK", 150)
+    monkeypatch.setattr(follower, "LONGEST_LINE", 150)
     chance, path, expected, got = random.Random(seed), tmp_path / "a.log", [], []
     encoding = chance.choice(["utf-8", "cp1252"])
     source = File.parse({"path": path, "encoding": encoding})
@@ -176,7 +176,7 @@ def test_a_quote_that_is_never_closed_holds_up_the_next_lines_only_for_a_while(p
     with following(path) as reading:
         assert reading.take(1) == [b"1,10"]
         assert reading.once().lag == {0: 11}
-        monkeypatch.setattr(follower, "_QUOTE_WAIT", 0)
+        monkeypatch.setattr(follower, "QUOTE_WAIT", 0)
         assert rows_of(reading, ("value",)) == ([("30",)], 1)
 
 
@@ -251,7 +251,7 @@ def test_the_lag_is_zero_only_when_all_generations_are_read(path, no_rotate_wait
 
 
 def test_trouble_keeps_the_lag_of_the_last_check(path, monkeypatch):
-    monkeypatch.setattr(follower, "_CHUNK", 20)
+    monkeypatch.setattr(follower, "LONGEST_LINE", 20)
     append(path, b"2,20\n3,30\n")
     with following(path) as reading:
         before = reading.once()
@@ -285,7 +285,7 @@ def test_an_open_quote_in_the_first_row_is_given_up_too(path, monkeypatch):
     path.write_bytes(b'time,value\n1,"10\n2,20\n3,30\n')
     with following(path) as reading:
         assert reading.once().lag[0] > 0
-        monkeypatch.setattr(follower, "_QUOTE_WAIT", -1)
+        monkeypatch.setattr(follower, "QUOTE_WAIT", -1)
         assert rows_of(reading, ("value",)) == ([("20",), ("30",)], 1)
 
 

@@ -21,6 +21,7 @@ from stream_anomaly_connectors.sources.files.reader import check_width, from_num
 Field = tuple[str, ...]
 
 _DEEPEST = 32  # what lies deeper stays JSON text
+_MOST_PROVED = 300  # fields; making a strict type of thousands takes minutes
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one alone, but no column can be named with it
 _OBJECT = msgspec.json.Decoder(dict)
 _NO_OBJECT = str | float | bool | list[Any] | None
@@ -42,6 +43,8 @@ class Fields:
 
     def cover(self, lines: bytes) -> bool:
         """A quick proof that these lines have nothing to add."""
+        if len(self._filled) > _MOST_PROVED:
+            return False
         try:
             msgspec.json.Decoder(self._strict_type(self._filled, ())).decode_lines(lines)
         except (ValueError, RecursionError):
