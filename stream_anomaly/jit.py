@@ -27,7 +27,7 @@ class _Notice(event.Listener):  # type: ignore[misc]
         is_ours = str(start.data["dispatcher"].py_func.__module__).startswith("stream_anomaly")
         if is_ours and not self.told and sys.stderr and sys.stderr.isatty():
             self.told = True
-            print("Compiling, which takes up to half a minute. Later runs start at once.", file=sys.stderr)
+            print("Compiling, which takes up to a minute. Later runs start at once.", file=sys.stderr)
 
     def on_end(self, end: Any) -> None:
         pass
