@@ -88,27 +88,34 @@ class Request(NamedTuple):
     time: float
 
 
-class Receiver(ThreadingHTTPServer):
-    """Keeps what is posted. `answer` takes the decoded body and gives a status, with or without headers."""
+class LoopbackServer(ThreadingHTTPServer):
+    """Serves on a free port from the moment it is made."""
 
-    def __init__(self, answer=lambda _: 200, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer, self.requests = answer, []
+    def __init__(self, handler, tls):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
-    @property
-    def accepted(self):
-        return [json.loads(request.body) for request in self.requests if request.status < 300]
-
     def handle_error(self, *_):
-        """Senders do hang up."""
+        """Clients do hang up."""
 
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+class Receiver(LoopbackServer):
+    """Keeps what is posted. `answer` takes the decoded body and gives a status, with or without headers."""
+
+    def __init__(self, answer=lambda _: 200, tls=None):
+        self.answer, self.requests = answer, []
+        super().__init__(_Handler, tls)
+
+    @property
+    def accepted(self):
+        return [json.loads(request.body) for request in self.requests if request.status < 300]
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from stream_anomaly.durations import MINUTE
+from stream_anomaly.online.one_point import one_run
 from stream_anomaly.online.step import BALLOT, steps_of
 from stream_anomaly.points import Floats, Ints, Points
 
@@ -28,9 +29,10 @@ class Example:
 
     def points(self) -> Points:
         step = steps_of(np.zeros(1, BALLOT), np.diff(self.time, prepend=self.time[0]))
-        weight = np.ones(len(step)) if self.weight is None else self.weight
-        runs = (np.zeros(1, np.int64), np.array([0, len(step)]))
-        return Points(*runs, self.time, self.time, step, self.values[:, None].copy(), weight, self.totals)
+        points = one_run(self.time, self.time, step, self.values[:, None].copy())
+        return points._replace(
+            weight=points.weight if self.weight is None else self.weight, totals=self.totals
+        )
 
 
 def read_corpus(folder: Path) -> dict[str, pd.DataFrame]:

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
@@ -15,23 +14,20 @@ from google.protobuf.message_factory import GetMessageClass
 
 from stream_anomaly_connectors.decoders.binary.protoc import compile_file
 from stream_anomaly_connectors.decoders.formats import Formatted
+from tests.services import LoopbackServer
 
 REAL_REGISTRY = os.environ.get("TEST_SCHEMA_REGISTRY")
 needs_real_registry = pytest.mark.skipif(not REAL_REGISTRY, reason="TEST_SCHEMA_REGISTRY names no registry")
 
 
-class StandIn(ThreadingHTTPServer):
+class StandIn(LoopbackServer):
     """Registers and serves schemas as Confluent's does. A `refusal` is its status for every read."""
 
     def __init__(self, authorization=None, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
         self.schemas, self.subjects, self.reads = [], {}, []
         self.authorization, self.refusal, self.hidden = authorization, None, set()
         self.compiles = True  # Karapace fails to, where a schema has references
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+        super().__init__(_Handler, tls)
 
     def register(self, subject, schema):
         if schema not in self.schemas:
@@ -40,13 +36,6 @@ class StandIn(ThreadingHTTPServer):
         if number not in versions:
             versions.append(number)
         return schema | {"id": number, "subject": subject, "version": versions.index(number) + 1}
-
-    def handle_error(self, *_):
-        """Clients do hang up."""
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
