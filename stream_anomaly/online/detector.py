@@ -1,9 +1,10 @@
 """What every online detector is to the engine."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property, partial
 from math import isfinite
-from typing import Any, ClassVar, final
+from typing import Any, ClassVar, Self, final
 
 from numpy.typing import ArrayLike
 
@@ -80,6 +81,20 @@ class Detector(AnyDetector):
             cell[0] = values
             return _new(Verdict, next(verdicts))
         return self._series.update(values, times)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """The copy goes on from what `update` has learnt, unless other parameters than `knobs` change."""
+        copy = super().model_copy(update=update, deep=deep)
+        changed = {name for name, value in (update or {}).items() if value != getattr(self, name, None)}
+        return copy._with_own_series(keep=changed <= self.knobs)
+
+    def __copy__(self) -> Self:
+        return super().__copy__()._with_own_series(keep=True)
+
+    def _with_own_series(self, keep: bool) -> Self:
+        if (shared := vars(self).pop("_series", None)) and keep:
+            self._series.copy_from(shared)
+        return self
 
     @cached_property
     def _series(self) -> SingleSeries:

@@ -1,9 +1,11 @@
 """Runs a detector on one series straight from Python, with no engine."""
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from datetime import datetime
 from functools import partial
 from math import isfinite
+from sys import float_info
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +51,8 @@ class SingleSeries:
 
     def update(self, values: Any, times: Any) -> Verdict:
         has_one_time = times is None or (isinstance(times, datetime) and times == times)  # NaT is a datetime
-        if has_one_time and isinstance(values, float | int) and not self._multivariate and isfinite(values):
+        is_number = isinstance(values, float | int) and abs(values) <= float_info.max  # and so not NaN
+        if has_one_time and is_number and not self._multivariate:
             return self._update_one(values, 1, times)
         given = self._numbers(values)
         if (dimensions := given.ndim - self._multivariate) not in (0, 1):
@@ -74,6 +77,10 @@ class SingleSeries:
         if columns != self._columns:
             raise InputError(f"earlier points had {self._columns} columns, and these have {columns}")
         return self._state
+
+    def copy_from(self, other: "SingleSeries") -> None:
+        learnt = other._state, other._columns, other._names, other._clock
+        self._state, self._columns, self._names, self._clock = deepcopy(learnt)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy needs a `OnePoint` for its own arrays."""
@@ -118,7 +125,7 @@ class SingleSeries:
                     raise ValueError(f"earlier points had the columns {self._names}")
                 return np.array([values[name] for name in self._names], np.float64).T
             return np.asarray(values, np.float64)
-        except (TypeError, ValueError) as error:
+        except (OverflowError, TypeError, ValueError) as error:
             raise InputError(f"this detector can't take these values: {error}") from None
 
     def _times(self, times: ArrayLike | None, count: int) -> tuple[Ints, Ints, Ints]:

@@ -1,5 +1,6 @@
 """What the engine relies on in every detector."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -8,6 +9,7 @@ from pandas.testing import assert_frame_equal
 
 from stream_anomaly.config import Config
 from stream_anomaly.engine.engine import Engine
+from stream_anomaly.errors import InputError
 from stream_anomaly.online import DETECTORS, make_detector
 from tests.helpers import merged, random_cuts, run_engine, series, typed
 
@@ -111,6 +113,23 @@ def test_update_agrees_with_the_engine_point_by_point_and_in_bulk(name):
         list(zip(*singly, strict=True))[:5], all_at_once.update(values[:300]), strict=False
     ):
         np.testing.assert_array_equal(field, column)
+
+
+def test_a_copy_goes_on_by_itself(name):
+    if name == "snapshot":
+        pytest.skip("it has no update")
+    used = make_detector(settings(name))
+    values = host("a", 1).dropna()[["value"] if used.multivariate else "value"].to_numpy()
+    expected = make_detector(settings(name)).update(values[:430]).score[420:]
+    used.update(values[:419]), used.update(values[419])
+    for own in [copy.copy(used), copy.deepcopy(used), used.model_copy(), used]:
+        np.testing.assert_array_equal([own.update(value).score for value in values[420:430]], expected)
+    if name in ("robust-z", "mahalanobis"):
+        assert np.isnan(used.model_copy(update={"window": 500}).update(values[0]).score)
+    if "threshold" in type(used).model_fields:
+        assert used.model_copy(update={"threshold": 1e-9}).update(values[0] * 1.3).anomaly
+    with pytest.raises(InputError, match="too large"):
+        used.update(10**400)
 
 
 @pytest.mark.parametrize("size", [1e-12, 1e15, -1e6])
