@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert
-from stream_anomaly.disk import sync
+from stream_anomaly.disk import write_arrays
 from stream_anomaly.errors import InputError
 from stream_anomaly.frames import ConfigSource, configure, zone_of
 from stream_anomaly.parsing.inferred import Inferred
@@ -80,12 +80,7 @@ class Stream:
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all state to one file of plain arrays, which replaces an earlier one once it is whole."""
         cursor = Cursor(inferred=self._parser.inferred() if self._parser else self._inferred)
-        arrays: Any = self._pipeline.snapshot() | {"cursor": encode(cursor)}
-        scratch = Path(f"{path}.partial")
-        with scratch.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
-            sync(file)
-        scratch.replace(path)
+        write_arrays(Path(path), self._pipeline.snapshot() | {"cursor": encode(cursor)})
 
     def restore(self, path: str | PathLike[str]) -> list[Alert]:
         """Takes up a save. Returns the closing alerts for incidents of monitors that have gone or changed."""

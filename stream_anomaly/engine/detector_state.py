@@ -62,6 +62,9 @@ class DetectorState:
             for start, end in pairwise(self._blocks.split(series)):
                 self._blocks.change(series[start:end], _clear)
 
+    def swap(self, other: "DetectorState") -> None:
+        self._blocks, other._blocks = other._blocks, self._blocks
+
     def save(self, changed_only: bool) -> Saved:
         return self._blocks.save(changed_only)
 

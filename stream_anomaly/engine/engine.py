@@ -192,6 +192,22 @@ class Engine:
             for incident in dropped[folder]
         ]
 
+    def hand_over(self, successor: "Engine", names: Collection[str] | None = None) -> None:
+        """Gives it the bulk of the state without a copy. It must then restore a save of the rest."""
+        for name, own in self._monitors.items():
+            new = successor._monitors.get(name) if names is None or name in names else None
+            if new and saving.folder_of(successor.config, new.config) == saving.folder_of(
+                self.config, own.config
+            ):
+                saving.hand_over(own, new)
+
+    def resume(self, time: int) -> None:
+        """Its monitors were not running until this time, and their incidents have been resolved."""
+        self.skip(time)
+        for monitor in self._monitors.values():
+            for series, slot in list(monitor.alerts.open):
+                monitor.drop(series, slot)
+
     def _each(self, step: Callable[[Monitor], None]) -> list[Alert]:
         for monitor in self._monitors.values():
             step(monitor)

@@ -168,10 +168,14 @@ class Monitor:
         """Forgets, without an alert, the incidents of the series that had stopped by this time."""
         for (series, slot), incident in list(self.alerts.open.items()):
             if self.timeline.had_stopped(series, time) and from_text(incident.alert.time) <= time:
-                self.alerts.drop(series, slot)
-                self.incidents.close(series)
-                if self.slices:
-                    self.slices.drop(series, slot)
+                self.drop(series, slot)
+
+    def drop(self, series: int, slot: str) -> None:
+        """Forgets an open incident, without an alert."""
+        self.alerts.drop(series, slot)
+        self.incidents.close(series)
+        if self.slices:
+            self.slices.drop(series, slot)
 
     def finish(self) -> None:
         self._stop_waiting(NEVER)

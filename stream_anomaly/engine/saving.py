@@ -7,6 +7,7 @@ import msgspec
 
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.alert_builder import Open, digest
+from stream_anomaly.engine.detector_state import DetectorState
 from stream_anomaly.engine.keys import KeyIndex
 from stream_anomaly.engine.monitor import Monitor
 from stream_anomaly.engine.slices.monitor import has_dimensions
@@ -115,6 +116,14 @@ def restore(monitor: Monitor, state: Stored) -> list[Open]:
     else:
         monitor.incidents.series["judged"] = 0
     return [own for own in names.open if own.of_slice and not slices_go_on]
+
+
+def hand_over(old: Monitor, new: Monitor) -> None:
+    """Moves the detector's arrays, if they stay of use. A `save` of the old monitor then lacks them."""
+    detector = old.config.detector
+    goes_on = _goes_on(new.config.detector, Names([], [], detector.name, parameters_of(detector)))
+    if goes_on and isinstance(old.judge, DetectorState) and isinstance(new.judge, DetectorState):
+        new.judge.swap(old.judge)
 
 
 def parameters_of(detector: AnyDetector, **which: Any) -> dict[str, Any]:

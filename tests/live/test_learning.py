@@ -310,6 +310,20 @@ def test_a_config_that_would_blind_the_service_is_refused(service, changes, word
         service.reload(**changes)
 
 
+def test_a_reload_copies_no_detector_and_a_restart_finds_them_whole(service):
+    def blocks():
+        return service.checkpointer.pipeline.engine._monitors["points"].judge._blocks
+
+    service.checkpointer.begin_checkpoint()
+    before = blocks()
+    service.reload(monitors=[POINTS | {"alert": {"min_deviation": 3}}, OTHER])
+    service.learn()
+    assert blocks() is before
+    learnt = {name: own.tobytes() for name, own in before.save(False).items()}
+    service.stop(crash=True), service.start()
+    assert {name: own.tobytes() for name, own in blocks().save(False).items()} == learnt
+
+
 def test_messages_that_show_a_typo_only_after_the_reload_stop_nothing(service, tmp_path):
     (second := tmp_path / "second.csv").touch()
     service.reload(source=[service.content["source"], {"type": "file", "path": str(second), "time": "tmie"}])

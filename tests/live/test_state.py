@@ -53,6 +53,19 @@ def test_a_removed_monitors_incident_is_closed(tmp_path):
     assert (outline(run.alerts), run.alerts[1].reason) == ([FIRED, RESOLVED], "expired")
 
 
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("slip", [{"name": "cuonts"}, {"where": "hots = 'a'"}, {"every": "10m"}])
+def test_a_monitor_that_is_put_back_after_a_slip_has_forgotten_nothing(tmp_path, slip, crash):
+    run = Simulation(tmp_path, counts := COUNTS | {"every": "1s"}, grace="2s")
+    run.flow(45), run.wait(10)
+    for monitor in (counts | slip, counts | slip | {"key": "hots"}, counts):
+        run.checkpointer.commit([])
+        run.restart(crash, monitors=[monitor]), run.flow(10)
+    assert [alert.reason for alert in run.alerts] == [None, "expired"]  # its time away is no outage
+    run.wait(10)
+    assert outline(run.alerts[2:]) == [("counts", "firing")]
+
+
 def test_a_new_sink_hears_of_the_open_incidents(tmp_path):
     run = warm(tmp_path, POINTS)
     run.tick([point(run.now, "h0", 900)])

@@ -94,13 +94,13 @@ class Checkpointer:
             self.commit(self.pipeline.announced())
         else:
             self._config_text = text
-            pipeline, alerts = reconfigured(self.pipeline, config)
+            pipeline, alerts = reconfigured(self.pipeline, config, self._folder)
             if pipeline.latest is not None and not pipeline.state.source.has_lag:
                 pipeline.state.newcomers.end_past(min(pipeline.latest, time.time_ns()), is_read=True)
             self.replace(pipeline, alerts)
 
     def replace(self, pipeline: Pipeline, alerts: list[Alert]) -> None:
-        """No journal leads from one to the other, so the next step waits for a whole checkpoint."""
+        """No journal leads from one to the other, so the next step waits for a checkpoint."""
         self.await_checkpoint()
         pipeline.engine.skipped.merge(self.pipeline.engine.skipped)
         self.commit(alerts + pipeline.announced())
@@ -141,6 +141,5 @@ class Checkpointer:
         self.checkpoints, self.checkpoint_seconds = self.checkpoints + 1, self.checkpoint_seconds + cost
 
     def _saved(self) -> Saved:
-        """Of a new pipeline, all has changed."""
         own = {"config": as_array(self._config_text.encode()), "cursor": encode(self.cursor)}
         return self.pipeline.snapshot(changed_only=True) | own

@@ -8,7 +8,7 @@ from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.runners.live.background import in_words
 from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.learner import Learner
-from stream_anomaly.runners.live.recovery import restored
+from stream_anomaly.runners.live.recovery import new_pipeline, restore
 from stream_anomaly.saved import whole
 from stream_anomaly.state import history
 from stream_anomaly.state.folder import StateFolder
@@ -91,7 +91,10 @@ class Learning:
             f"engine/{folder_of(config, own)}/" for own in config.monitors if own.name in learner.names
         )
         before.state.to_learn.clear()
+        pipeline = new_pipeline(config)
+        before.engine.hand_over(pipeline.engine, {own.name for own in config.monitors} - {*learner.names})
+        engine.hand_over(pipeline.engine, learner.names)
         saved = {name: own for name, own in before.snapshot().items() if not name.startswith(folders)}
         saved |= {name: own for name, own in learner.pipeline.snapshot().items() if name.startswith(folders)}
-        pipeline, closing = restored(config, whole(saved))
+        closing = restore(pipeline, whole(saved), self._folder)
         self._checkpointer.replace(pipeline, closing + pipeline.told(alerts))

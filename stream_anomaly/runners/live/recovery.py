@@ -16,6 +16,7 @@ from stream_anomaly.eventtime.backfill import Backfill
 from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.queries import without_secrets
+from stream_anomaly.runners.live import retired
 from stream_anomaly.runners.live.past import open_history, try_history
 from stream_anomaly.saved import FORMAT, Stored, whole, within
 from stream_anomaly.state import outbox
@@ -44,9 +45,9 @@ def as_saved(content: Mapping[str, Any]) -> str:
 
 
 def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
-    """Writes nothing but scores."""
+    """Changes neither the checkpoint nor the journal."""
     if not (stored := folder.arrays or _from_history(config, folder)):
-        return Recovered(_pipeline(config), Cursor(), [], True, False, False)
+        return Recovered(new_pipeline(config), Cursor(), [], True, False, False)
     found, written = format_of(stored), stored["config"].tobytes().decode() if "config" in stored else ""
     changed, has_journal = written != config_text, folder.step > folder.checkpoint_step
     state, earlier = migrate(stored, config), config
@@ -54,7 +55,8 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
     if changed and written and (has_journal or _has_waiting_rows(state)):
         earlier = Config.parse(yaml.safe_load(written))
         state = migrate(stored, earlier)
-    (pipeline, alerts), cursor = restored(earlier, state), cursor_in(state)
+    pipeline, cursor = new_pipeline(earlier), cursor_in(state)
+    alerts = restore(pipeline, state, folder)
     if has_journal:
         record_scores(pipeline.engine, folder.scores, config.console.disk)
         for data in filter(None, folder.journal()):
@@ -68,29 +70,32 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
     pipeline.engine.skipped.counts.clear()
     pipeline.engine.skipped.examples.clear()
     if earlier is not config:
-        pipeline, closing = reconfigured(pipeline, config)
+        pipeline, closing = reconfigured(pipeline, config, folder)
         alerts += closing
     if changed:
         try_history(config, list(pipeline.state.to_learn))
     return Recovered(pipeline, cursor, alerts, changed, found < FORMAT, forgets)
 
 
-def reconfigured(pipeline: Pipeline, config: Config) -> tuple[Pipeline, list[Alert]]:
+def reconfigured(pipeline: Pipeline, config: Config, folder: StateFolder) -> tuple[Pipeline, list[Alert]]:
     """A pipeline that goes on from this one, which is not to be used again."""
     has_other_columns = pipeline.engine.config.request() != config.request()
     alerts = pipeline.flush() if has_other_columns else []  # the rows that wait have the old ones
-    pipeline, closing = restored(config, whole(pipeline.snapshot()))
-    return pipeline, alerts + closing
+    pipeline.engine.hand_over((successor := new_pipeline(config)).engine)
+    return successor, alerts + restore(successor, whole(pipeline.snapshot()), folder)
 
 
-def restored(config: Config, saved: Stored) -> tuple[Pipeline, list[Alert]]:
-    """Also the closing alerts of monitors that have gone. New ones are noted, to learn their past."""
-    alerts, new = (pipeline := _pipeline(config)).restore(saved), unlearnt(config, within("engine", saved))
+def restore(pipeline: Pipeline, saved: Stored, folder: StateFolder) -> list[Alert]:
+    """Returns the closing alerts of monitors that have gone. New ones are noted, to learn their past."""
+    config = pipeline.engine.config
+    retired.keep(folder.path, config, saved)
+    saved = retired.with_returning(folder.path, config, saved)
+    alerts, new = pipeline.restore(saved), unlearnt(config, within("engine", saved))
     state, names = pipeline.state, {monitor.name for monitor in config.monitors}
     if pipeline.latest is not None or config.history or config.queries:  # or else there is no past
         state.to_learn = {name: own for name, own in (state.to_learn | new).items() if name in names}
         state.newcomers.by_monitor |= {name: Backfill() for name in new}
-    return pipeline, alerts
+    return alerts
 
 
 def _from_history(config: Config, folder: StateFolder) -> Stored:
@@ -109,7 +114,7 @@ def _from_history(config: Config, folder: StateFolder) -> Stored:
     return whole(replayed.pipeline.snapshot())
 
 
-def _pipeline(config: Config) -> Pipeline:
+def new_pipeline(config: Config) -> Pipeline:
     pipeline = Pipeline(config).with_actions()
     pipeline.engine.with_escalations()
     return pipeline
