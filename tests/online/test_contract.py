@@ -126,7 +126,6 @@ def test_a_copy_goes_on_by_itself(name):
         np.testing.assert_array_equal([own.update(value).score for value in values[420:430]], expected)
     if name in ("robust-z", "mahalanobis"):
         assert np.isnan(used.model_copy(update={"window": 500}).update(values[0]).score)
-    if "threshold" in type(used).model_fields:
         assert used.model_copy(update={"threshold": 1e-9}).update(values[0] * 1.3).anomaly
     with pytest.raises(InputError, match="too large"):
         used.update(10**400)
