@@ -1,16 +1,17 @@
-"""Every feature through every interface, at a size and at ten times that, within one process.
+"""Each feature through each interface, at a size and at ten times that. It prints a Markdown table.
 
-python -m benchmarks.interfaces [WORD...]   # only the cases whose name has one of these words
+python -m benchmarks.interfaces [WORD...]   # only the cases whose interface or name has one of these words
 """
 
 import contextlib
 import io
 import sys
 import tempfile
+import time
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,18 +24,27 @@ import stream_anomaly as sa
 from benchmarks.timing import seconds
 from stream_anomaly import cli
 from stream_anomaly.batch import METHODS
-from stream_anomaly.config import AGGREGATES
+from tests.live.harness import Running
 
 ROWS = 200_000
-START = pd.Timestamp("2026-01-05", tz="UTC")
+START = pd.Timestamp("2025-12-20", tz="UTC")  # soon before holidays
 scratch = tempfile.TemporaryDirectory()
 FOLDER = Path(scratch.name)
 
 
 class Case(NamedTuple):
     name: str
-    make: Callable[[int], Callable[[], object]]  # the job for so many rows
+    times: Callable[[list[int]], Iterable[float]]  # the CPU seconds for each number of rows
     rows: int = ROWS
+
+
+def timed(make):
+    """`make` gives the job for so many rows. The first run of the small one also loads the kernels."""
+    return lambda sizes: (seconds(make(size), 3 if size == sizes[0] else 1) for size in sizes)
+
+
+def names(stem, numbers):
+    return pd.Index([f"{stem}-{number}" for number in range(numbers.max() + 1)])[numbers]
 
 
 def points(rows, series=20, step="1min", columns=1):
@@ -43,31 +53,55 @@ def points(rows, series=20, step="1min", columns=1):
     since = place // series * pd.Timedelta(step)
     rhythm = 100 + 30 * np.sin(2 * np.pi * (since / pd.Timedelta("1D")))
     values = {f"v{column}": (rhythm + random.normal(0, 5, rows)).round(2) for column in range(columns)}
-    keys = pd.Index([f"host-{number}" for number in range(series)])[place % series]
-    return pd.DataFrame({"time": START + pd.to_timedelta(since), "key": keys, **values})
+    return pd.DataFrame(
+        {"time": START + pd.to_timedelta(since), "key": names("host", place % series), **values}
+    )
 
 
+def totals(rows):
+    frame = points(rows)
+    return frame.assign(v0=frame.groupby("key").v0.cumsum().round())
+
+
+@cache
 def events(rows):
-    """Twenty keys, each with about 30 events a minute."""
+    """Ten a second. There are 20 keys, 5 plans, 30 countries, and a long tail of 100,000 users."""
     random = np.random.default_rng(0)
-    since = pd.to_timedelta(random.exponential(1e8, rows).cumsum().astype(int))
-    keys = pd.Index([f"/page/{number}" for number in range(20)])[random.integers(0, 20, rows)]
-    return pd.DataFrame({"time": START + since, "key": keys, "v0": random.lognormal(3, 1, rows).round(2)})
+    return pd.DataFrame(
+        {
+            "time": START + pd.to_timedelta(random.exponential(100, rows).cumsum().astype(int), "ms"),
+            "key": names("page", random.integers(0, 20, rows)),
+            "plan": names("plan", random.integers(0, 5, rows)),
+            "country": names("country", random.zipf(1.5, rows) % 30),
+            "user": names("user", random.zipf(1.1, rows) % 100_000),
+            "failed": (random.random(rows) < 0.02).astype(int),
+            "v0": random.lognormal(3, 1, rows).round(2),
+        }
+    )
 
 
 def detect(shape=points, **options):
-    return lambda rows: partial(sa.detect, shape(rows), **{"key": "key"} | options)
+    return timed(lambda rows: partial(sa.detect, shape(rows), **options))
+
+
+def stream(size, shape=points, **options):
+    def make(rows):
+        frame = shape(rows)
+        batches = [frame[start : start + size] for start in range(0, rows, size)]
+        return lambda: deque(map(sa.Stream(time="time", **options).feed, batches), 0)
+
+    return timed(make)
 
 
 def command(*words, shape=points, name="in.csv", write=pl.DataFrame.write_csv):
     def make(rows):
         write(pl.from_pandas(shape(rows)), FOLDER / name)
-        return partial(run, words[0], FOLDER / name, *words[1:])
+        return partial(main_of, words[0], FOLDER / name, *words[1:])
 
-    return make
+    return timed(make)
 
 
-def run(*words):
+def main_of(*words):
     with (
         (FOLDER / "stdout").open("w") as printed,
         contextlib.redirect_stdout(printed),
@@ -80,30 +114,26 @@ def replay(*words, **how):
     return command("replay", "--key", "key", *words, **how)
 
 
-def stream(size, shape=points, series=20, as_dicts=False, **options):
-    """A batch at a time, once each series has been seen."""
+def live(shape=points, name="in.csv", derive=None, calendar=None, **monitor):
+    """The service follows a file, and keeps scores for its console. A first part of the file warms it."""
 
-    def make(rows):
-        frame = shape(series + rows, series) if shape is points else shape(series + rows)
-        batches = [frame[start : start + size] for start in range(series, len(frame), size)]
-        batches = [batch.to_dict("records") for batch in batches] if as_dicts else batches
-        streams = [sa.Stream(time="time", key="key", value="v0", **options) for _ in range(2)]
-        for own in streams:
-            own.feed(frame[:series])
-        return lambda: deque(map(streams.pop().feed, batches), 0)
+    def times(sizes):
+        frame, done = pl.from_pandas(shape(sizes[0] + sum(sizes))), 0
+        content = {"source": {"type": "file", "path": name}, "time": "time", "monitors": [monitor]}
+        content |= {"sinks": [{"type": "file", "path": "alerts.jsonl"}], "derive": derive or {}}
+        with tempfile.TemporaryDirectory() as folder, (Path(folder) / name).open("ab", buffering=0) as file:
+            with Running(Path(folder), content | ({"calendar": calendar} if calendar else {}), True) as run:
+                for size in (sizes[0], *sizes):
+                    part, is_first = frame.slice(done, size), not done
+                    text = part.write_csv(include_header=is_first) if ".csv" in name else part.write_ndjson()
+                    start, done = run.metric("process_cpu_seconds_total"), done + size
+                    file.write(text.encode())
+                    while run.metric("rows_total") < done:
+                        time.sleep(0.2)
+                    if not is_first:
+                        yield run.metric("process_cpu_seconds_total") - start
 
-    return make
-
-
-def singly(kind, columns=0, timed=False):
-    def make(rows):
-        frame = points(rows, 1, columns=columns or 1)
-        values = frame.iloc[:, 2:].to_numpy()
-        given = [list(values) if columns else values[:, 0].tolist()]
-        given += [frame.time.dt.to_pydatetime().tolist()] * timed
-        return lambda: deque(map(kind().update, *given), 0)
-
-    return make
+    return times
 
 
 def river_loop(rows):
@@ -129,120 +159,138 @@ def german(frame, path):
 
 
 def gzipped(frame, path):
-    frame.to_pandas().to_csv(path, index=False, compression={"method": "gzip", "compresslevel": 1})
+    frame.write_csv(path, compression="gzip", compression_level=1)
 
 
 def workbook(frame, path):
-    frame.with_columns(pl.col("time").dt.replace_time_zone(None)).to_pandas().to_excel(path, index=False)
+    frame.with_columns(pl.col("time").dt.replace_time_zone(None)).write_excel(path)
 
 
 def snapshot(method):
     columns = 2 * METHODS[method].multivariate or 1
-    own = {"shesd": {"period": "1h"}, "dixon": {"window": 30, "every": 30}}.get(method, {})
     shape, value = partial(points, series=2, columns=columns), [f"v{n}" for n in range(columns)]
-    return detect(shape, value=value, detector={"type": "snapshot", "method": method, **own})
+    return detect(shape, key="key", value=value, detector={"type": "snapshot", "method": method})
 
 
 def scan(method):
     shape = partial(points, series=1, columns=2 * METHODS[method].multivariate or 1)
-    own = ["--set", "period=1d"] * (method == "shesd")
-    return command("scan", "--method", method, *own, "--out", FOLDER / "out.csv", shape=shape)
+    return command("scan", "--method", method, "--out", FOLDER / "out.csv", shape=shape)
 
 
+def flags(options):
+    """The options of `detect`, as those of a command."""
+    pairs = ((name, one) for name, own in options.items() for one in (own if type(own) is list else [own]))
+    return [word for name, one in pairs for word in (f"--{name.replace('dimensions', 'dimension')}", one)]
+
+
+POINTS = {"key": "key", "value": "v0"}
+HOLIDAYS = POINTS | {"calendar": {"holidays": ["DE"]}}
+COUNTER = POINTS | {"counter": True}
+COUNT = {"key": "key", "every": "1m", "agg": "count"}
+RATIO = COUNT | {"agg": "ratio", "value": "failed"}
+DISTINCT = COUNT | {"agg": "distinct", "value": "user"}
+FEW_SLICES = {"every": "1m", "agg": "ratio", "value": "failed", "dimensions": ["plan", "country"]}
+MANY_SLICES = {"every": "1m", "agg": "count", "dimensions": ["key", "country", "user"]}
+SLICED_P95 = FEW_SLICES | {"agg": "p95", "value": "v0"}
 MANY_ALERTS = {"detector": {"type": "robust-z", "threshold": 1.4}, "each": True}
-MUTED = [{"name": "all", "every": "1m"}, {"key": "key", "every": "1m", "alert": {"muted_by": "all"}}]
-CASES = [
-    Case("peer: GaussianScorer for each key", river_loop, ROWS // 2),
-    Case("peer: pandas' means by key and minute, with no detector", resample),
-    Case("detect, 1,000 rows", detect(), 1000),
-    Case("detect, 20 series", detect()),
-    Case("detect, one series", detect(partial(points, series=1))),
-    Case("detect, 20 points a series", detect(lambda rows: points(rows, rows // 20))),
-    Case("detect, hours", detect(partial(points, step="1h"))),
-    Case("detect, 200 columns", detect(lambda rows: points(rows // 200, 1, columns=200))),
-    Case("detect, shuffled", detect(lambda rows: points(rows).sample(frac=1, random_state=0))),
-    Case("detect, Polars", detect(lambda rows: pl.from_pandas(points(rows)))),
-    Case("detect, a time zone", detect(timezone="Europe/Berlin")),
-    Case("detect, many alerts", detect(**MANY_ALERTS, keep="key")),
-    Case("detect, novelty", detect(detector="novelty")),
-    Case("detect, robust-z", detect(detector="robust-z")),
-    Case("detect, shesd", detect(detector="shesd")),
-    Case("detect, mahalanobis, 8 columns", detect(partial(points, columns=8), detector="mahalanobis")),
-    Case("detect, river", detect(partial(points, series=1), detector="river"), 5000),
-    *(
-        Case(f"events, {agg}", detect(events, value="v0", every="1m", agg=agg))
-        for agg in (*AGGREGATES, "p95")
-    ),
-    Case(
-        "events, SQL", detect(events, every="1m", where="v0 > 5", derive={"key": "split_part(key, '/', 3)"})
-    ),
-    Case("events, muted", detect(events, key=None, monitors=MUTED)),
-    *(
-        Case(f"snapshot, {method}", snapshot(method), 1000 if method == "bagplot" else 10_000)
-        for method in METHODS
-    ),
-    Case("Stream, 10,000 rows a batch", stream(10_000)),
-    Case("Stream, 100 rows a batch", stream(100), 10_000),
-    Case("Stream, 100 dicts a batch", stream(100, as_dicts=True), 10_000),
-    Case("Stream, 100 rows a batch, 100,000 series", stream(100, series=100_000), 2000),
-    Case("Stream, 100 events a batch", stream(100, events, every="1m"), 10_000),
-    *(
-        Case(f"a point at a time, {kind.name}", singly(kind, 8 * kind().multivariate), 5000)
-        for kind in (
-            sa.online.Auto,
-            sa.online.Novelty,
-            sa.online.RobustZ,
-            sa.online.SHESD,
-            sa.online.Mahalanobis,
-        )
-    ),
-    Case("a point at a time, auto, with times", singly(sa.online.Auto, timed=True), 5000),
-    Case("replay, CSV", replay()),
-    Case("replay, CSV, German", replay(write=german)),
-    Case("replay, CSV, gzip", replay(name="in.csv.gz", write=gzipped)),
-    Case("replay, CSV, events", replay("--every", "1m", shape=events)),
-    Case("replay, JSON Lines", replay(name="in.jsonl", write=pl.DataFrame.write_ndjson)),
-    Case("replay, Parquet", replay(name="in.parquet", write=pl.DataFrame.write_parquet)),
-    Case("replay, workbook", replay(name="in.xlsx", write=workbook), 10_000),
-    *(
-        Case(f"replay, scores as {form}", replay("--scores", FOLDER / f"out.{form}"))
-        for form in ("csv", "jsonl", "parquet")
-    ),
-    Case(
-        "replay, many alerts",
-        replay("--detector", "robust-z", "--set", "threshold=1.4", "--each", "--alerts", "-"),
-    ),
-    Case("replay, report", replay("--report", FOLDER / "out.html")),
-    Case(
-        "evaluate",
-        command(
-            "evaluate",
-            "--key",
-            "key",
-            "--value",
-            "v0",
-            "--derive",
-            "bad=v0 > 145",
-            "--label",
-            "bad",
-            "--no-sweep",
+SQL = {"where": "v0 > 5", "derive": {"key": "split_part(key, '-', 2)"}}
+LABELLED = "--derive", "bad=v0 > 300", "--label", "bad"
+
+
+def features(interface, rows=ROWS):
+    """What every interface that takes options is timed with."""
+    return [
+        Case("20 series", interface(points, **POINTS), rows),
+        Case("Counters", interface(totals, **COUNTER), rows),
+        Case("A calendar", interface(points, **HOLIDAYS), rows),
+        Case("Events: `ratio`", interface(events, **RATIO), rows),
+        Case("Events: `distinct`", interface(events, **DISTINCT), rows),
+        Case("Events: 2 dimensions of 5 and 30 values", interface(events, **FEW_SLICES), rows),
+        Case("Events: 3 dimensions of up to 100,000 values", interface(events, **MANY_SLICES), rows),
+    ]
+
+
+CASES = {
+    "Peers": [
+        Case("A GaussianScorer for each key", timed(river_loop), ROWS // 4),
+        Case("pandas' means of events by key and minute, with no detector", timed(resample)),
+    ],
+    "`detect`": [
+        *features(detect),
+        Case("Events: `count`", detect(events, **COUNT)),
+        Case("Events: `p95`", detect(events, **COUNT | {"agg": "p95", "value": "v0"})),
+        Case("Events: `p95` by 2 dimensions", detect(events, **SLICED_P95)),
+        Case("Events: 2 dimensions for each key", detect(events, key="key", **FEW_SLICES)),
+        Case("Events: SQL", detect(events, **COUNT, **SQL)),
+        Case("A small table", detect(**POINTS), 1000),
+        Case("Hours", detect(partial(points, step="1h"), **POINTS)),
+        Case("20 points a series", detect(lambda rows: points(rows, rows // 20), **POINTS)),
+        Case("200 columns", detect(lambda rows: points(rows // 200, 1, columns=200), key="key")),
+        Case("An alert for every third row", detect(**POINTS, **MANY_ALERTS), ROWS // 10),
+        Case("`robust-z`", detect(**POINTS, detector="robust-z")),
+        Case("`novelty`", detect(**POINTS, detector="novelty")),
+        Case(
+            "`mahalanobis` on 8 columns",
+            detect(partial(points, columns=8), key="key", detector="mahalanobis"),
         ),
-    ),
-    *(
-        Case(f"scan, {method}", scan(method), 20_000)
-        for method in ("zscore", "hampel", "shesd", "mcd", "lof", "isolation_forest")
-    ),
-]
+        Case("`shesd`", detect(**POINTS, detector="shesd"), ROWS // 5),
+        Case("`river`", detect(partial(points, series=1), **POINTS, detector="river"), 2000),
+        *(Case(f"Snapshots: `{own}`", snapshot(own), 10_000) for own in ("hampel", "lof", "mcd")),
+    ],
+    "`Stream`, 10,000 rows a call": features(partial(stream, 10_000)),
+    "`Stream`, 100 rows a call": features(partial(stream, 100), 20_000),
+    "`replay`": [
+        Case("CSV", replay()),
+        Case("German CSV", replay(write=german)),
+        Case("Gzipped CSV", replay(name="in.csv.gz", write=gzipped)),
+        Case("JSON Lines", replay(name="in.jsonl", write=pl.DataFrame.write_ndjson)),
+        Case("Parquet", replay(name="in.parquet", write=pl.DataFrame.write_parquet)),
+        Case("A workbook", replay(name="in.xlsx", write=workbook), 10_000),
+        Case("With `--scores`", replay("--scores", FOLDER / "out.csv")),
+        Case("With `--report`", replay("--report", FOLDER / "out.html")),
+        Case("Events: `distinct`", command("replay", *flags(DISTINCT), shape=events)),
+        Case("Events: 3 dimensions", command("replay", *flags(MANY_SLICES), shape=events)),
+        Case(
+            "The same, with `--report`",
+            command("replay", *flags(MANY_SLICES), "--report", FOLDER / "out.html", shape=events),
+        ),
+    ],
+    "`run`, on a file": [
+        *features(live),
+        Case("JSON Lines", live(name="in.jsonl", **POINTS)),
+        Case("10,000 series", live(partial(points, series=10_000), **POINTS)),
+    ],
+    "`evaluate`, 5 settings": [
+        Case("Events", command("evaluate", *flags(COUNT), shape=events), 500_000),
+        Case("Events with labels", command("evaluate", *flags(COUNT), *LABELLED, shape=events), 500_000),
+        Case("Events: 2 dimensions", command("evaluate", *flags(FEW_SLICES), shape=events), 500_000),
+    ],
+    "`scan --out`": [Case(f"`{own}`", scan(own), 20_000) for own in ("hampel", "mcd", "isolation_forest")],
+}
+
+
+def thousands(rate):
+    return f"{float(f'{rate / 1000:.3g}'):,g}"
 
 
 def main(words):
+    """A rate that halves at ten times the size is in bold."""
     warnings.simplefilter("ignore")
-    print(f"{'rows per CPU-second':<56}{'rows':>8}{'rate':>12}{'at 10 times':>13}")
-    for name, make, rows in CASES:
-        if any(word in name for word in words or [""]):
-            small, large = (size / seconds(make(size), 2) for size in (rows, 10 * rows))
-            mark = "  grows faster than its input" * (large < small / 2)
-            print(f"{name:<56}{rows:>8,}{small:>12,.0f}{large:>13,.0f}{mark}", flush=True)
+    print("| Interface | Case | Rows | Rate | At ten times |\n|---|---|---|---|---|")
+    for interface, cases in CASES.items():
+        chosen = [own for own in cases if any(word in f"{interface} {own.name}" for word in words or [""])]
+        for place, (name, times, rows) in enumerate(chosen):
+            sizes = [rows, 10 * rows]
+            small, large = np.divide(sizes, list(times(sizes)))
+            mark = "**" * bool(large < small / 2)
+            cells = (
+                interface * (not place),
+                name,
+                f"{rows:,}",
+                thousands(small),
+                mark + thousands(large) + mark,
+            )
+            print(f"| {' | '.join(cells)} |".replace("|  |", "| |"), flush=True)
 
 
 if __name__ == "__main__":
