@@ -114,24 +114,28 @@ def replay(*words, **how):
     return command("replay", "--key", "key", *words, **how)
 
 
-def live(shape=points, name="in.csv", derive=None, calendar=None, **monitor):
+def live(shape=points, name="in.csv", calendar=None, **monitor):
     """The service follows a file, and keeps scores for its console. A first part of the file warms it."""
 
     def times(sizes):
         frame, done = pl.from_pandas(shape(sizes[0] + sum(sizes))), 0
         content = {"source": {"type": "file", "path": name}, "time": "time", "monitors": [monitor]}
-        content |= {"sinks": [{"type": "file", "path": "alerts.jsonl"}], "derive": derive or {}}
-        with tempfile.TemporaryDirectory() as folder, (Path(folder) / name).open("ab", buffering=0) as file:
-            with Running(Path(folder), content | ({"calendar": calendar} if calendar else {}), True) as run:
-                for size in (sizes[0], *sizes):
-                    part, is_first = frame.slice(done, size), not done
-                    text = part.write_csv(include_header=is_first) if ".csv" in name else part.write_ndjson()
-                    start, done = run.metric("process_cpu_seconds_total"), done + size
-                    file.write(text.encode())
-                    while run.metric("rows_total") < done:
-                        time.sleep(0.2)
-                    if not is_first:
-                        yield run.metric("process_cpu_seconds_total") - start
+        content |= {"sinks": [{"type": "file", "path": "alerts.jsonl"}]}
+        content |= {"calendar": calendar} if calendar else {}
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            (Path(folder) / name).open("ab", buffering=0) as file,
+            Running(Path(folder), content, quiet=True) as run,
+        ):
+            for size in (sizes[0], *sizes):
+                part, is_first = frame.slice(done, size), not done
+                text = part.write_csv(include_header=is_first) if ".csv" in name else part.write_ndjson()
+                start, done = run.metric("process_cpu_seconds_total"), done + size
+                file.write(text.encode())
+                while run.metric("rows_total") < done:
+                    time.sleep(0.2)
+                if not is_first:
+                    yield run.metric("process_cpu_seconds_total") - start
 
     return times
 

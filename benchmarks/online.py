@@ -1,6 +1,6 @@
 """The online detectors on arrays, per core, each beside its peer."""
 
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 
 import numpy as np
@@ -36,8 +36,11 @@ def one_by_one(function, items):
 
 
 def fed(series, calls=1000):
-    """Rows per second, in frames of 100, once each series has been seen. Keys come in no order."""
-    random, rows = np.random.default_rng(0), series + 3 * calls * 100
+    """Rows per second in frames of 100, once all series are being judged: ours, and of a River scorer for
+    each key. Keys come in no order.
+    """
+    random, learnt = np.random.default_rng(0), 70 * series
+    rows = learnt + 3 * calls * 100
     keys = np.concatenate([random.permutation(series) for _ in range(rows // series + 1)])[:rows]
     frame = pd.DataFrame(
         {
@@ -47,10 +50,20 @@ def fed(series, calls=1000):
         }
     )
     stream = sa.Stream(time="time", key="key", value="value")
-    stream.feed(frame[:series])
-    batches = [frame[start : start + 100] for start in range(series, rows, 100)]
-    thirds = (batches[start : start + calls] for start in range(0, len(batches), calls))
-    return calls * 100 / seconds(lambda: one_by_one(stream.feed, next(thirds)))
+    scorers = defaultdict(partial(anomaly.GaussianScorer, window_size=288, grace_period=1))
+
+    def peer(batch):
+        for key, value in zip(batch["key"].tolist(), batch["value"].tolist(), strict=True):
+            scorers[key].score_one(None, value)
+            scorers[key].learn_one(None, value)
+
+    def rate_of(feed, past):
+        one_by_one(feed, (past[start : start + 500_000] for start in range(0, len(past), 500_000)))
+        batches = [frame[start : start + 100] for start in range(learnt, rows, 100)]
+        thirds = (batches[start : start + calls] for start in range(0, len(batches), calls))
+        return calls * 100 / seconds(lambda: one_by_one(feed, next(thirds)))
+
+    return rate_of(stream.feed, frame[:learnt]), rate_of(peer, frame[:series])
 
 
 def main():
@@ -69,7 +82,9 @@ def main():
         singly = len(numbers) / seconds(partial(one_by_one, kind().update, numbers))
         compare(f"{kind.name}, a point at a time", singly, "GaussianScorer", gaussian, 1)
     for series in (20, 100_000):
-        compare(f"Stream, 100 rows a call, {series:,} series", fed(series), "GaussianScorer", gaussian, 0.5)
+        ours, by_key = fed(series)
+        compare(f"Stream, 100 rows a call, {series:,} series", ours, "GaussianScorer", gaussian, 0.5)
+        compare("the same", ours, "a GaussianScorer for each key of those frames", by_key, 0.5)
     for kind in (sa.online.Auto, sa.online.Novelty):
         compare(f"{kind.name}, minutes", rate(kind, daily), "GaussianScorer", gaussian, 2)
     hours = pd.date_range("2000-01-01", periods=200_000, freq="h")

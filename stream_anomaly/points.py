@@ -41,8 +41,10 @@ class Verdicts(NamedTuple):
 
     @classmethod
     def blank(cls, points: int, columns: int) -> "Verdicts":
-        expected, lower, upper, share = np.full((4, points, columns), np.nan)
-        return cls(np.full(points, np.nan), expected, lower, upper, share, np.zeros(points, np.uint8))
+        score, cells = np.empty(points), np.empty((4, points, columns))
+        score.fill(np.nan)  # `np.full` takes several times as long for a small batch
+        cells.fill(np.nan)
+        return cls(score, cells[0], cells[1], cells[2], cells[3], np.zeros(points, np.uint8))
 
     def part(self, points: slice) -> "Verdicts":
         cells = (self.expected[points], self.lower[points], self.upper[points], self.share[points])

@@ -23,7 +23,7 @@ from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.saved import encode
 from stream_anomaly.state.journal import Cursor, cursor_in
 from stream_anomaly.zone import as_nanoseconds
-from stream_anomaly_connectors.sources.files.columnar import TableReader, batches_of
+from stream_anomaly_connectors.sources.files.columnar import Batches, TableReader
 
 
 class Stream:
@@ -45,6 +45,7 @@ class Stream:
         self._config.require_values()
         publish = on_scores and (lambda table: on_scores(table.to_pandas()))
         self._pipeline = Pipeline(self._config, on_scores=publish)
+        self._batches = Batches("the batch")
         self._parser: Parser | None = None
         self._inferred: Inferred | None = None  # by the parser of a save
 
@@ -62,7 +63,7 @@ class Stream:
                 raise InputError(f"the times are in {zone}; give Stream the `timezone` that seasons follow")
             sample = TableReader(table, "the batch").sample()
             self._parser = Parser(self._config.request(), sample, inferred=self._inferred)
-        parts = [self._parser(part, self.skipped) for part in batches_of(table, "the batch")]
+        parts = [self._parser(part, self.skipped) for part in self._batches.of(table)]
         # Even one part is copied: rows may wait, and the caller may reuse the memory behind them.
         return self._pipeline.step(pa.concat_batches(parts))
 

@@ -1,8 +1,7 @@
 """Points on their way through a monitor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,16 +23,20 @@ class Arrivals:
     row: Ints
     values: Floats  # points x columns
     weights: Floats | None = None  # the events behind each point; None where each is one row
+    _runs: tuple[Ints, Ints] | None = field(default=None, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.time)
 
     @property
     def weight(self) -> Floats:
-        return np.ones(len(self)) if self.weights is None else self.weights
+        if self.weights is not None:
+            return self.weights
+        (ones := np.empty(len(self.time))).fill(1)
+        return ones
 
     def take(self, which: Flags | Ints) -> "Arrivals":
-        at = np.flatnonzero(which) if which.dtype == np.bool_ else which
+        at = which.nonzero()[0] if which.dtype.kind == "b" else which
         weights = None if self.weights is None else self.weights.take(at)
         return Arrivals(
             self.series.take(at), self.time.take(at), self.row.take(at), self.values.take(at, 0), weights
@@ -41,20 +44,17 @@ class Arrivals:
 
     def where(self, kept: Flags) -> "Arrivals":
         """Like `take`, but free where all are kept."""
-        return self if kept.all() else self.take(kept)
+        return self if np.count_nonzero(kept) == len(kept) else self.take(kept)
 
     def grouped(self) -> "Arrivals":
         """Points in any order, brought into the order that this class promises."""
-        if (self.series[1:] >= self.series[:-1]).all():
-            return self
-        if (highest := self.series.max()) > 16 * len(self):  # a counting sort would visit all series
-            return self.take(self.series.argsort(kind="stable"))
-        return self.take(_order_by(self.series, np.zeros(highest + 2, np.int64), np.empty_like(self.series)))
+        return self.take(order) if len(order := _order_by(self.series)) else self
 
-    @cached_property
+    @property
     def runs(self) -> tuple[Ints, Ints]:
         """Each run's series, and the bounds of the runs."""
-        return _runs(self.series)
+        self._runs = self._runs or _runs(self.series)
+        return self._runs
 
 
 def joined(parts: Sequence[Arrivals]) -> Arrivals:
@@ -90,13 +90,24 @@ def _runs(series: Ints) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _order_by(series: Ints, starts: Ints, order: Ints) -> Ints:
-    """A counting sort, which is stable."""
+def _order_by(series: Ints) -> Ints:
+    """Empty if they are in order. A stable radix sort, with about as many digits as there are points."""
+    highest, is_sorted, bits = 0, True, 1
     for number in series:
-        starts[number + 1] += 1
-    for number in range(1, len(starts)):
-        starts[number] += starts[number - 1]
-    for i, number in enumerate(series):
-        order[starts[number]] = i
-        starts[number] += 1
+        highest, is_sorted = max(highest, number), is_sorted and number >= highest
+    while highest >> bits and 1 << bits < 4 * len(series):
+        bits += 1
+    order, shift, mask = np.empty(0, np.int64), 0, (1 << bits) - 1
+    while highest >> shift and not is_sorted:
+        before, order, starts = order, np.empty(len(series), np.int64), np.zeros(mask + 2, np.int64)
+        for number in series:
+            starts[(number >> shift & mask) + 1] += 1
+        for digit in range(mask):
+            starts[digit + 1] += starts[digit]
+        for place in range(len(series)):
+            i = before[place] if shift else place
+            digit = series[i] >> shift & mask
+            order[starts[digit]] = i
+            starts[digit] += 1
+        shift += bits
     return order

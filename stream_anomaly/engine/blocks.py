@@ -35,7 +35,7 @@ class Blocks:
 
     def split(self, series: Ints) -> list[int]:
         """Makes room for these series, which are in order. Returns the bounds of the parts for `change`."""
-        self._reserve(int(series[-1]) + 1)
+        self._reserve(series.item(-1) + 1)
         self._saved[series // self._rows] = False
         if len(self._segments) == 1 and not self._deferred:
             return [0, len(series)]
@@ -44,7 +44,7 @@ class Blocks:
 
     def change(self, series: Ints, change: Callable[[State, Ints], None]) -> None:
         """`change` gets the arrays that hold these series, and their rows in them."""
-        state, start = self._segment(first := int(series[0]))
+        state, start = self._segment(first := series.item(0))
         if not self._deferred:
             return change(state, series - start)
         with ExitStack() as stack:

@@ -22,7 +22,7 @@ def judge_all_but(
     kept: tuple[str, ...],
 ) -> Iterator[Judged | None]:
     """Each series' points come out in order. The bypassed ones have blank verdicts."""
-    if not bypassed.any():
+    if not np.count_nonzero(bypassed):
         yield judge.judge(points, step, tie, rows)
         return
     bounds = points.runs[1]

@@ -82,7 +82,7 @@ class Trends:
         self._state = np.zeros(0, _TREND)
 
     def add(self, points: Arrivals) -> None:
-        self._state = grown(self._state, (int(points.series[-1]) + 1) * self._columns)
+        self._state = grown(self._state, (points.series.item(-1) + 1) * self._columns)
         _count_moves(self._state, points.series, points.values)
 
     def counters(self, metrics: tuple[str, ...]) -> list[str]:

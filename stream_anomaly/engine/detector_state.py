@@ -81,28 +81,24 @@ class DetectorState:
     def _detect(self, points: Points) -> Verdicts:
         """Series are independent, and kernels release the GIL, so threads share a large batch."""
         out, cuts = Verdicts.blank(*points.values.shape), self._blocks.split(points.series)
-        judge = partial(self._judge_runs, points, out)
         if len(points.time) < _POINTS_FOR_THREADS or not isinstance(self._detector, CompiledDetector):
-            list(map(judge, pairwise(cuts)))
+            for runs in pairwise(cuts):
+                self._judge_runs(points, out, runs)
         else:
             even = points.bounds.searchsorted(np.arange(_PARTS) * len(points.time) // _PARTS).tolist()
             with ThreadPoolExecutor(_THREADS, "judge") as threads:
-                list(threads.map(judge, pairwise(sorted({*cuts, *even}))))
+                list(threads.map(partial(self._judge_runs, points, out), pairwise(sorted({*cuts, *even}))))
         return out
 
     def _judge_runs(self, points: Points, out: Verdicts, runs: tuple[int, int]) -> None:
-        series, bounds = points.series[runs[0] : runs[1]], points.bounds[runs[0] : runs[1] + 1]
-        part = slice(first := bounds.item(0), bounds.item(-1))
-        cells = (
-            points.time[part],
-            points.local[part],
-            points.step[part],
-            points.values[part],
-            points.weight[part],
-        )
+        series, bounds, *cells = points[:7]
+        if runs != (0, len(series)):
+            series, bounds = series[runs[0] : runs[1]], bounds[runs[0] : runs[1] + 1]
+            part = slice(first := bounds.item(0), bounds.item(-1))
+            bounds, cells, out = bounds - first, [own[part] for own in cells], out.part(part)
 
         def judge(state: State, rows: Ints) -> None:
-            self._detector.judge(state, Points(rows, bounds - first, *cells, *self._about), out.part(part))
+            self._detector.judge(state, Points._make((rows, bounds, *cells, *self._about)), out)
 
         self._blocks.change(series, judge)
 

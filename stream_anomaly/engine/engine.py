@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -211,9 +212,10 @@ class Engine:
     def _each(self, step: Callable[[Monitor], None]) -> list[Alert]:
         for monitor in self._monitors.values():
             step(monitor)
-        made = [
-            ((moment, place, alert.time, *alert.labels.values(), alert.metric, alert.kind), alert)
-            for place, monitor in enumerate(self._monitors.values())
-            for moment, alert in monitor.alerts.take()
-        ]
-        return [alert for _, alert in sorted(made, key=lambda pair: pair[0])]
+        made = []
+        for place, monitor in enumerate(self._monitors.values()):
+            for moment, alert in monitor.alerts.take():
+                made.append(
+                    ((moment, place, alert.time, *alert.labels.values(), alert.metric, alert.kind), alert)
+                )
+        return [alert for _, alert in sorted(made, key=itemgetter(0))] if made else []

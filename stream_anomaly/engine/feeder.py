@@ -32,15 +32,15 @@ class Feeder:
     def feed(self, rows: pa.RecordBatch, until: int) -> list[Alert]:
         """The watermark follows the rows, up to `until`."""
         state, times, alerts, start = self._state, to_numpy(rows["time"]), [], 0
-        before = int(times[0]) if state.latest is None else state.latest
-        state.latest = max(before, int(times[-1]))
+        before = times.item(0) if state.latest is None else state.latest
+        state.latest = max(before, times.item(-1))
         for place in state.gaps.find(times, before, SHORTEST_EXPIRY):
             first, last = max(before, int(times[place - 1])) if place else before, int(times[place])
             alerts += self.step(rows.slice(start, place - start), first)
             alerts += self._skip_missing(first, last, self.exceeds_expiry(last - first))
             start = place
         state.gaps.learn(times, before)
-        return alerts + self.step(rows.slice(start), min(until, state.latest))
+        return alerts + self.step(rows.slice(start) if start else rows, min(until, state.latest))
 
     def advance(self, until: int) -> list[Alert]:
         """No row before this time is to come."""

@@ -50,27 +50,28 @@ class Events(NamedTuple):
 
 class Incidents:
     def __init__(self, rules: AlertRules, new_level_phrase: int) -> None:
-        self._rules, self._new_level_phrase = rules, new_level_phrase
+        self._new_level_phrase = new_level_phrase
         self.series = np.zeros(0, INCIDENT)
+        self._sign = {"both": 0, "up": 1, "down": -1}[rules.direction]
+        self._least = (float(rules.min_deviation), float(rules.min_relative_deviation))
+        self._counts = (rules.fire_after, 0 if rules.each else rules.resolve_after)
 
     def wanted(self, judged: Judged) -> Flags:
         """The points that are not calm, and whose direction and size pass the alert rules."""
-        rules, wanted = self._rules, judged.strength > CALM
-        sign = {"both": 0, "up": 1, "down": -1}[rules.direction]
-        least = (float(rules.min_deviation), float(rules.min_relative_deviation))
-        _drop_unwanted(wanted, judged.points.values, judged.verdicts, sign, least)
+        if np.count_nonzero(wanted := judged.strength > CALM):
+            _drop_unwanted(wanted, judged.points.values, judged.verdicts, self._sign, self._least)
         return wanted
 
     def track(self, judged: Judged, wanted: Flags, may_fire: Flags) -> Events:
         points = judged.points
         series, bounds = points.runs
-        self.series = grown(self.series, int(series[-1]) + 1)
-        out = Events(np.zeros(len(points), np.uint8), *np.empty((2, len(points)), np.int64))
-        counts = (self._rules.fire_after, 0 if self._rules.each else self._rules.resolve_after)
+        self.series = grown(self.series, series.item(-1) + 1)
+        count = len(wanted)
+        out = Events(np.zeros(count, np.uint8), np.empty(count, np.int64), np.empty(count, np.int64))
         flags = (wanted, may_fire)
         _track(
             self.series,
-            counts,
+            self._counts,
             self._new_level_phrase,
             series,
             bounds,

@@ -34,6 +34,8 @@ class Inhibition:
         self._held.append(rows)
 
     def release(self, before: int) -> list[pa.RecordBatch]:
+        if not self._held:
+            return []
         parts = [(rows, to_numpy(rows["time"]) < before) for rows in self._held]
         self._held = [_where(rows, ~due) for rows, due in parts if not due.all()]
         return [_where(rows, due) for rows, due in parts if due.any()]

@@ -2,15 +2,15 @@
 
 import heapq
 from collections.abc import Sequence
-from typing import Any
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.jit import kernel
 from stream_anomaly.parsing.arrays import to_arrow, to_numpy
-from stream_anomaly.parsing.cells import as_text
-from stream_anomaly.points import Ints
+from stream_anomaly.parsing.cells import as_text, plain
+from stream_anomaly.points import Flags, Ints
 
 Key = tuple[str, ...]
 REFUSED = -1
@@ -37,14 +37,12 @@ class KeyIndex:
         """Each row's number. New keys get theirs in order of arrival, and REFUSED past the limit."""
         if not columns:
             return np.full(rows, self._number((), limit))
-        codes, count, firsts = _combined(columns)
-        keys = list(zip(*[_texts(column, firsts) for column in columns], strict=True))
-        numbers: list[Any] = list(map(self._numbers.get, keys))
-        if None in numbers:
-            numbers = [self._number(key, limit) for key in keys]
-        by_code = np.empty(count, np.int64)
-        by_code[codes[firsts]] = numbers
-        return by_code.take(codes)
+        codes, keys = _distinct(columns)
+        numbers = np.fromiter(map(self._numbers.get, keys, repeat(REFUSED)), np.int64, len(keys))
+        if np.count_nonzero(is_new := numbers == REFUSED):
+            for code in codes[_first_rows(codes, ~is_new)].tolist():
+                numbers[code] = self._number(keys[code], limit)
+        return numbers.take(codes)
 
     def release(self, number: int) -> None:
         if (key := self.keys[number]) is not None:
@@ -66,24 +64,29 @@ class KeyIndex:
 
 def combined(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
     """Numbers the rows' combinations. Returns each row's number, and the first row of each."""
-    codes, _, firsts = _combined([to_arrow(np.ascontiguousarray(own)) for own in columns])
-    return codes, firsts
+    return _combined([to_arrow(np.ascontiguousarray(own)) for own in columns])
 
 
-def _texts(column: pa.Array, rows: Ints) -> list[str]:
-    if isinstance(column, pa.DictionaryArray):
-        column, rows = column.dictionary, to_numpy(column.indices)[rows]
-        if len(column) == len(rows):  # all are in use, as in a batch that was just parsed
-            return list(map(as_text(column).to_pylist().__getitem__, rows.tolist()))
-    return list(as_text(column.take(to_arrow(rows))).to_pylist())
+def _distinct(columns: Sequence[pa.Array]) -> tuple[Ints, list[Key]]:
+    """Each row's place in a list of keys, which is no longer than the rows and may have unused ones."""
+    first = columns[0]
+    if len(columns) == 1 and isinstance(first, pa.DictionaryArray) and len(first.dictionary) <= len(first):
+        return _codes(first)[0], list(zip(as_text(first.dictionary).to_pylist()))
+    codes, firsts = _combined(columns)
+    texts = [as_text(plain(own.take(to_arrow(firsts)))).to_pylist() for own in columns]
+    return codes, list(zip(*texts, strict=True))
 
 
-def _combined(columns: Sequence[pa.Array]) -> tuple[Ints, int, Ints]:
-    codes, count = _codes(columns[0])
+def _combined(columns: Sequence[pa.Array]) -> tuple[Ints, Ints]:
+    """Codes are given in order of arrival, with none left out."""
+    first = columns[0]
+    codes, count = _codes(
+        first.indices if isinstance(first, pa.DictionaryArray) and len(columns) == 1 else first
+    )
     for column in columns[1:]:
         more, kinds = _codes(column)
         codes, count = _codes(to_arrow(codes * kinds + more))
-    return codes, count, _first_rows(codes, np.zeros(count, np.bool_), np.empty(count, np.int64))
+    return codes, _first_rows(codes, np.zeros(count, np.bool_))
 
 
 def _codes(column: pa.Array) -> tuple[Ints, int]:
@@ -92,8 +95,9 @@ def _codes(column: pa.Array) -> tuple[Ints, int]:
 
 
 @kernel
-def _first_rows(codes: Ints, seen: np.ndarray, rows: Ints) -> Ints:
-    found = 0
+def _first_rows(codes: Ints, seen: Flags) -> Ints:
+    """Of the codes that have not been seen."""
+    rows, found = np.empty(len(seen) - seen.sum(), np.int64), 0
     for row, code in enumerate(codes):
         if not seen[code]:
             seen[code] = True

@@ -30,7 +30,7 @@ class LearningPeriods:
     def add(self, judged: Judged) -> None:
         points = judged.points
         if points.values.shape[1] == 1:
-            self._state = grown(self._state, int(points.series[-1]) + 1)
+            self._state = grown(self._state, points.series.item(-1) + 1)
             _widen(self._state, points.series, points.time, points.values, judged.strength)
 
     def forget(self, series: Ints) -> None:

@@ -14,22 +14,23 @@ from stream_anomaly.points import Flags
 class Limits:
     def __init__(self, monitor: MonitorConfig, aggregate: Aggregate | None) -> None:
         rules, self._detector = monitor.alert, monitor.detector
-        self._any = rules.above is not None or rules.below is not None
+        self.any = rules.above is not None or rules.below is not None
         self._above = np.inf if rules.above is None else rules.above
         self._below = -np.inf if rules.below is None else rules.below
         self._may_rise = bool(aggregate and aggregate.only_grows)
         self._may_fall = bool(aggregate and aggregate.name == "min")
 
     def broken(self, points: Arrivals) -> Flags:
-        if not self._any:
+        if not self.any:
             return np.zeros(len(points), np.bool_)
         return np.asarray(np.logical_or(*self._beyond(points)).any(axis=1))
 
     def enforce(self, judged: Judged) -> Flags:
         """Makes the points beyond a limit critical, and returns them."""
         points, verdicts, strength = judged.points, judged.verdicts, judged.strength
-        if self._any:  # so that an incident can end while the detector is learning
-            strength[np.isnan(strength) & (points.row != PARTIAL)] = 0
+        strength[np.isnan(strength) & (points.row != PARTIAL)] = (
+            0  # so that an incident can end while learning
+        )
         if not (broken := self.broken(points)).any():
             return broken
         strength[broken] = np.fmax(strength[broken], CRITICAL_STRENGTH)

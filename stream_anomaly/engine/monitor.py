@@ -120,6 +120,9 @@ class Monitor:
         if own.dimensions and self.buckets:
             outlets = (self.alerts, self.readings, self.suppression, self.observers)
             self.slices = Slices(config, own, self.buckets, self._bucket_expiry, outlets)
+        row_bytes = self.judge.row_bytes + sum(own.state.itemsize for own in self.adjustments.values())
+        row_bytes += self.slices.series_bytes if self.slices else 0
+        self._most_series = own.memory // (row_bytes + _BOOKKEEPING_BYTES)
         self.points = self.ties = 0
 
     def feed(self, rows: pa.RecordBatch) -> None:
@@ -138,11 +141,7 @@ class Monitor:
             self._process([self._points(rows).grouped()], rows)
 
     def advance(self, time: int) -> None:
-        waits = not (self.sources.progress and self.buckets and self.buckets.is_full)
-        watermarks = self.sources.watermarks(waits)
-        if self.sources.progress and not (len(self.sources.bits) or len(self.timeline.series)):
-            watermarks.append(-END)  # its first rows may be of any time
-        slowest, *faster = sorted({min(time, own) for own in watermarks})
+        slowest, *faster = self._watermarks(time) if self.sources.progress else [min(time, END)]
         if faster:
             self._release(self.inhibition.horizon(faster[-1]))
         if slowest > -END:
@@ -197,11 +196,15 @@ class Monitor:
             waiting = np.concatenate((self.buckets.waiting_series(), counting))
         self.series.release_all_but(self.timeline.with_points(self.series.unconfirmed()), waiting)
 
+    def _watermarks(self, time: int) -> list[int]:
+        """Those of its sources, up to this time and in order."""
+        watermarks = self.sources.watermarks(not (self.buckets and self.buckets.is_full))
+        if not (len(self.sources.bits) or len(self.timeline.series)):
+            watermarks.append(-END)  # its first rows may be of any time
+        return sorted({min(time, own) for own in watermarks})
+
     def _points(self, rows: pa.RecordBatch) -> Arrivals:
-        row_bytes = self.judge.row_bytes + sum(own.state.itemsize for own in self.adjustments.values())
-        row_bytes += self.slices.series_bytes if self.slices else 0
-        most_series = self.config.memory // (row_bytes + _BOOKKEEPING_BYTES)
-        points = self.suppression.without_keyless(self.series.points(rows, most_series, self._skipped))
+        points = self.suppression.without_keyless(self.series.points(rows, self._most_series, self._skipped))
         return self.sources.own(points, rows)
 
     def _release(self, before: int) -> None:
@@ -256,7 +259,7 @@ class Monitor:
         """The points that are on time, with their steps and ties; in rounds, if a series expires midway."""
         while len(points):
             outcome, step, tie, silence = self.timeline.admit(points)
-            if not outcome.any():
+            if not np.count_nonzero(outcome):
                 yield points, step, tie
                 return
             for i in np.flatnonzero(outcome == AFTER_SILENCE).tolist():
@@ -279,13 +282,15 @@ class Monitor:
             points.weights = None  # a bucket's readings are not the events that it counts
         elif self.config.aggregate not in ("count", "distinct"):
             self.trends.add(points)
-        rises_count = last and self.buckets and self.buckets.aggregate.only_grows
-        partial, broken = (points.row == PARTIAL) & (not rises_count), self._limits.broken(points)
-        unjudged = self.suppression.silenced(points) | (partial & ~broken)
-        bypassed = partial | (broken & isinstance(self.judge, Windows))  # a limit doesn't wait for a snapshot
+        unjudged, bypassed = self.suppression.silenced(points), np.zeros(len(step), np.bool_)
+        if self.buckets and not (last and self.buckets.aggregate.only_grows):
+            bypassed = points.row == PARTIAL
+            unjudged |= bypassed & ~self._limits.broken(points)
+        if isinstance(self.judge, Windows):  # a limit doesn't wait for a snapshot
+            bypassed |= self._limits.broken(points)
         if self._special_days:
             bypassed |= self._special_days.skipped(points, step)
-        if unjudged.any():
+        if np.count_nonzero(unjudged):
             unseen = points.take(unjudged)
             yield Scored(unseen, Verdicts.blank(*unseen.values.shape), np.zeros(len(unseen), np.bool_))
             points, step, tie, bypassed = (
@@ -310,7 +315,10 @@ class Monitor:
             maybe_short = (points.row == PARTIAL) & (points.values <= verdicts.expected).any(axis=1)
             verdicts.score[maybe_short] = judged.strength[maybe_short] = np.nan
         self.learning.add(judged)
-        wanted = self._limits.enforce(judged) | self.incidents.wanted(judged)
+        if self._limits.any:
+            wanted = self._limits.enforce(judged) | self.incidents.wanted(judged)
+        else:
+            wanted = self.incidents.wanted(judged)
         anomaly = wanted & (judged.strength > 1)
         causes: dict[int, list[Cause]] = {}
         if self.slices:
@@ -321,7 +329,8 @@ class Monitor:
             may_fire[i] = not self.suppression.muted(
                 int(points.series[i]), self.readings.moment(judged.known, i)
             )
-        self._announce(judged, self.incidents.track(judged, wanted, may_fire), causes)
+        if np.count_nonzero((events := self.incidents.track(judged, wanted, may_fire)).kind):
+            self._announce(judged, events, causes)
         yield Scored(points, verdicts, anomaly)
 
     def _announce(self, judged: Judged, events: Events, causes: dict[int, list[Cause]]) -> None:

@@ -1,5 +1,7 @@
 """A monitor's series: which rows belong to each, and what each is called."""
 
+from functools import lru_cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -52,7 +54,7 @@ class Series:
     def own_rows(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, Ints]:
         """Those that the monitor sees, without the filters, and their places."""
         row = np.arange(len(rows))
-        if filters := [name for name in rows.schema.names if name.startswith("filter:") or name == WANTED]:
+        if filters := _filters(tuple(rows.schema.names)):
             if own := [
                 (present if name in self._tallies else to_numpy)(rows[name])
                 for name in filters
@@ -67,15 +69,15 @@ class Series:
         adds = np.all([to_numpy(rows[name]) for name in self._tallies], axis=0) if self._tallies else None
         monitor, (rows, row) = self._monitor, self.own_rows(rows)
         columns = [rows[f"key:{name}"] for name in monitor.key]
-        keys = self.keys.numbers(columns, len(rows), max(most_series // self.per_key, 1))
+        keys = self.keys.numbers(columns, len(rows), most_keys := max(most_series // self.per_key, 1))
         values = [self._values(rows, name) for name in monitor.value] or [np.ones(len(rows))]
         if adds is not None:
             values = [np.where(adds[row], own, np.nan) for own in values]
-        points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, np.column_stack(values))
+        points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, _side_by_side(values))
         if monitor.aggregate == "ratio":  # an empty cell adds nothing to its side
             points.values = np.nan_to_num(points.values)
             points.weights = np.nan_to_num(self._values(rows, monitor.per)) if monitor.per else points.weight
-        if (refused := keys == REFUSED).any():
+        if len(self.keys) >= most_keys and (refused := keys == REFUSED).any():
             key = ", ".join(str(column[int(refused.argmax())]) for column in columns)
             example = (
                 f"{key} in {monitor.name}; raise its `memory` to watch more than {len(self.keys):,} keys"
@@ -95,7 +97,7 @@ class Series:
             return to_numpy(rows[f"hash:{name}"], np.nan)
         if not self._monitor.detector.takes_text:
             values = to_numpy(rows[f"value:{name}"])
-            if (no_number := np.isinf(values)).any():  # a filled cell, which only a count takes
+            if np.count_nonzero(no_number := np.isinf(values)):  # a filled cell, which only a count takes
                 return np.where(no_number, 1.0 if self._monitor.aggregate == "count" else np.nan, values)
             return values
         cells = rows[f"keep:{name}"].to_pylist()
@@ -111,3 +113,12 @@ class Series:
         self.keys.unconfirmed.difference_update((judged // self.per_key).tolist())
         for number in self.keys.unconfirmed.difference(np.unique(waiting // self.per_key).tolist()):
             self.keys.release(number)
+
+
+@lru_cache(64)
+def _filters(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if name.startswith("filter:") or name == WANTED]
+
+
+def _side_by_side(columns: list[Floats]) -> Floats:
+    return columns[0][:, None].copy() if len(columns) == 1 else np.column_stack(columns)

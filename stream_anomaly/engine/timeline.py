@@ -85,7 +85,7 @@ class Timeline:
 
     def admit(self, points: Arrivals) -> Admitted:
         series, bounds = points.runs
-        self.series = grown(self.series, int(series[-1]) + 1)
+        self.series = grown(self.series, series.item(-1) + 1)
         self._quiet_until = grown(self._quiet_until, -(-len(self.series) // _GROUP))
         count = len(points)
         out = Admitted(

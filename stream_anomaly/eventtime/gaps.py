@@ -6,6 +6,7 @@ import numpy as np
 from stream_anomaly.durations import SECOND
 from stream_anomaly.eventtime.tick import END, Tick
 from stream_anomaly.eventtime.watermarks import RECONNECT_WITHIN
+from stream_anomaly.jit import kernel
 from stream_anomaly.points import Ints
 
 _SPACED_ROWS = 100
@@ -48,7 +49,7 @@ class Gaps(msgspec.Struct):
     def find(self, times: Ints, before: int, longest: int) -> list[int]:
         """The places of the sorted times that end a gap which is over `longest`, or may be missing data."""
         limit = min(longest, self._shortest) if self.unreliable else longest
-        if times[-1] - limit <= before:
+        if times.item(-1) - limit <= before:
             return []
         starts = np.maximum(np.append(before, times[:-1]), before)
         places = np.flatnonzero(times - limit > starts).tolist()
@@ -61,15 +62,26 @@ class Gaps(msgspec.Struct):
         return [(first, last) for first, last in parts if first < last and end - start > self._shortest]
 
     def learn(self, times: Ints, before: int) -> None:
-        latest = times[-_SPACED_ROWS:] if len(times) >= _SPACED_ROWS else np.concatenate(([before], times))
-        steps = (latest[1:] - latest[:-1]).view(np.uint64)[latest[1:] > latest[:-1]]
-        if len(steps):
-            steps.sort()
-            self.spacing = steps.item(len(steps) // 2)
+        self.spacing = _median_step(times, before) or self.spacing
 
     def forget(self, before: int) -> None:
-        self.unreliable = [span for span in self.unreliable if span[1] > before]
+        if self.unreliable:
+            self.unreliable = [span for span in self.unreliable if span[1] > before]
 
     @property
     def _shortest(self) -> int:
         return max(_SHORTEST_GAP, 3 * self.spacing)
+
+
+@kernel
+def _median_step(times: Ints, before: int) -> int:
+    """Between the latest times that differ; 0 if none do."""
+    steps, count = np.zeros(_SPACED_ROWS, np.uint64), 0
+    for i in range(max(len(times) - _SPACED_ROWS + 1, 0), len(times)):
+        if times[i] > (last := times[i - 1] if i else before):
+            place, step = count, np.uint64(times[i] - last)
+            while place and steps[place - 1] > step:
+                steps[place] = steps[place - 1]
+                place -= 1
+            steps[place], count = step, count + 1
+    return steps[count // 2]  # type: ignore[no-any-return]

@@ -23,6 +23,8 @@ class Lateness(msgspec.Struct):
 
     @property
     def grace(self) -> int:
+        if not any(self.counts):
+            return SHORTEST
         return max(
             self._covering(_SHORT_BINS, _IGNORED_SHORT), self._covering(len(self.counts), _IGNORED_LONG)
         )
@@ -38,9 +40,7 @@ class Lateness(msgspec.Struct):
 
     def _covering(self, bins: int, ignored: float) -> int:
         """A quarter more than the rows of the first bins need, but for a share of the latest ones."""
-        if not (rows := sum(self.counts)):
-            return SHORTEST
-        allowed = max(ignored * rows, _FEW_ROWS)
+        allowed = max(ignored * sum(self.counts), _FEW_ROWS)
         for place in range(bins - 1, 0, -1):
             if (allowed := allowed - self.counts[place]) < 0:
                 return _EDGES[place + 1]

@@ -73,7 +73,7 @@ class TimestampGuard:
         state.latest, state.widest_gap = _sift(times, latest, state.widest_gap, trusted, last, fates)
         if self.first is None and _PASS in fates:
             self.first = int(times[np.argmax(fates == _PASS)])
-        if not fates.any():
+        if not np.count_nonzero(fates):
             return rows, None
         self.held = rows.slice(int(np.argmax(fates == _HOLD))) if _HOLD in fates else None
         return rows.filter(to_arrow(fates == _PASS)), rows.filter(to_arrow(fates == _STRAY))

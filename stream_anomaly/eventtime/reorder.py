@@ -75,4 +75,5 @@ def _joined(runs: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _in_order(rows: pa.RecordBatch) -> pa.RecordBatch:
     times = to_numpy(rows["time"])
-    return rows if (times[1:] >= times[:-1]).all() else rows.take(to_arrow(np.argsort(times, kind="stable")))
+    is_unsorted = np.count_nonzero(times[1:] < times[:-1])
+    return rows.take(to_arrow(np.argsort(times, kind="stable"))) if is_unsorted else rows

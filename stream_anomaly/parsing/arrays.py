@@ -8,9 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+_NUMBERS = {pa.Int32Array, pa.Int64Array, pa.DoubleArray}
+_arrow_type = cache(pa.from_numpy_dtype)
+
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> NDArray[Any]:
     """Numbers or booleans, with `null` in place of nulls. Without nulls, numbers are a read-only view."""
+    if type(column) in _NUMBERS and not column.null_count and len(column):
+        return np.from_dlpack(column)
     column = whole(column)
     if pa.types.is_boolean(column.type):
         return to_numpy(column.cast(pa.uint8()), null).view(np.bool_)
@@ -23,9 +28,9 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> NDArray[Any
 
 
 def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
-    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
-    buffers = [None if valid is None else _bits(valid), data]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    data = _bits(values) if values.dtype.kind == "b" else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if valid is None or np.count_nonzero(valid) == len(valid) else _bits(valid), data]
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
 
 
 def texts(values: Sequence[str]) -> pa.Array:

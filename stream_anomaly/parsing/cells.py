@@ -1,6 +1,7 @@
 """Cells as text: what counts as empty, and the spelling of keys."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,9 @@ _MISSING = r"(?i)^\s*(|nan|nat|n/a|#n/a|na|<na>|null|none|nil|\\N|-+|\.|\x{2013}
 _PADDING = " \t\r\n\0"
 _PROBE = 32
 _TO_TEXT = pc.CastOptions.safe(pa.string())  # making these takes longer than casting a small batch
+_OFFSETS: dict[type, np.dtype[Any]] = {pa.StringArray: np.dtype("i4"), pa.LargeStringArray: np.dtype("i8")}
+_KEYS = pa.dictionary(pa.int32(), pa.string())
+_FEW = 1000  # cells. For so few, to call Arrow's functions takes longer than their work
 _PLAIN = {kind.id for kind in (pa.string(), pa.float64(), pa.int64(), pa.timestamp("ns"))}
 
 
@@ -65,7 +69,13 @@ def tidy(text: pa.Array) -> pa.Array:
 
 def as_key(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     column = whole(column)
-    if not pa.types.is_dictionary(column.type) or column.null_count:
+    if type(column) in _OFFSETS and len(column) <= _FEW and not column.null_count:
+        codes, offsets, data, is_tidy = _encode(*bytes_of(column))
+        words = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+        column = pa.DictionaryArray.from_buffers(_KEYS, len(codes), [None, pa.py_buffer(codes)], words)
+        if is_tidy:
+            return column
+    elif not pa.types.is_dictionary(column.type) or column.null_count:
         column = plain(column)
         if not (pa.types.is_string(column.type) or pa.types.is_integer(column.type)):
             column = as_text(column)
@@ -87,16 +97,16 @@ def contains(text: pa.Array, character: str) -> bool:
     return bool((data[offsets[0] : offsets[-1]] == ord(character)).any())
 
 
-def bytes_of(text: pa.Array) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+def bytes_of(text: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     """The bounds of the cells, and the bytes to which they refer."""
     _, offsets, data = text.buffers()
+    kind, cells = _OFFSETS[type(text)], len(text)
     bounds = (
-        np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-        if len(text)
-        else np.zeros(1, np.int32)
+        np.frombuffer(offsets, kind, cells + 1, kind.itemsize * text.offset) if cells else np.zeros(1, kind)
     )
     letters = np.frombuffer(data or b"", np.uint8)
-    bounds.flags.writeable = letters.flags.writeable = False  # or a kernel would be compiled for both kinds
+    bounds.setflags(False)  # or a kernel would be compiled for writable ones too
+    letters.setflags(False)
     return bounds, letters
 
 
@@ -148,3 +158,43 @@ def _is_tidy(offsets: NDArray[np.int32], data: NDArray[np.uint8]) -> bool:
         if offsets[i] < offsets[i + 1] and min(data[offsets[i]], data[offsets[i + 1] - 1]) <= 32:
             return False
     return bool(bits < 128)
+
+
+@kernel
+def hash_of(data: NDArray[np.uint8], start: int, end: int) -> np.uint64:
+    """FNV-1a, mixed as in MurmurHash3. Open buckets are saved as hashes, so it must not change."""
+    bits = np.uint64(0xCBF29CE484222325)
+    for i in range(start, end):
+        bits = (bits ^ np.uint64(data[i])) * np.uint64(0x100000001B3)
+    bits = (bits ^ bits >> np.uint64(33)) * np.uint64(0xFF51AFD7ED558CCD)
+    return (bits ^ bits >> np.uint64(33)) * np.uint64(0xC4CEB9FE1A85EC53)
+
+
+@kernel
+def _encode(offsets: NDArray[Any], data: NDArray[np.uint8]) -> tuple[Any, Any, Any, bool]:
+    """As `dictionary_encode`: the codes, the words' offsets and bytes, and whether those are tidy."""
+    codes, bounds = np.empty(len(offsets) - 1, np.int32), np.zeros(len(offsets), np.int32)
+    letters, slots, words = (
+        np.empty(offsets[-1] - offsets[0], np.uint8),
+        np.zeros(2 * len(offsets), np.int32),
+        0,
+    )
+    for row in range(len(codes)):
+        start, length = offsets[row], offsets[row + 1] - offsets[row]
+        bits = hash_of(data, start, start + length)
+        slot = np.int64(bits % np.uint64(len(slots)))
+        while slots[slot]:
+            word = slots[slot]  # one more than its code
+            is_same = bounds[word] - bounds[word - 1] == length
+            for i in range(length if is_same else 0):
+                is_same &= letters[bounds[word - 1] + i] == data[start + i]
+            if is_same:
+                break
+            slot = (slot + 1) % len(slots)
+        if not slots[slot]:
+            for i in range(length):
+                letters[bounds[words] + i] = data[start + i]
+            bounds[words + 1], slots[slot] = bounds[words] + length, words + 1
+            words += 1
+        codes[row] = slots[slot] - 1
+    return codes, bounds[: words + 1], letters[: bounds[words]], _is_tidy(bounds[: words + 1], letters)

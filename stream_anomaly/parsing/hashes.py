@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.jit import kernel
 from stream_anomaly.parsing.arrays import to_numpy
-from stream_anomaly.parsing.cells import as_key, bytes_of
+from stream_anomaly.parsing.cells import as_key, bytes_of, hash_of
 from stream_anomaly.points import Floats
 
 
@@ -20,11 +20,6 @@ def as_hashes(column: pa.Array) -> Floats:
 
 @kernel
 def _hash(offsets: NDArray[np.int32], data: NDArray[np.uint8], out: Floats) -> None:
-    """FNV-1a, mixed as in MurmurHash3. Open buckets are saved as hashes, so it must not change."""
     for i in range(len(out)):
-        bits = np.uint64(0xCBF29CE484222325)
-        for byte in data[offsets[i] : offsets[i + 1]]:
-            bits = (bits ^ np.uint64(byte)) * np.uint64(0x100000001B3)
-        bits = (bits ^ bits >> np.uint64(33)) * np.uint64(0xFF51AFD7ED558CCD)
-        bits = (bits ^ bits >> np.uint64(33)) * np.uint64(0xC4CEB9FE1A85EC53)
+        bits = hash_of(data, offsets[i], offsets[i + 1])
         out[i] = (bits >> np.uint64(11)) / 2.0**53 if offsets[i + 1] > offsets[i] else np.nan

@@ -102,31 +102,30 @@ class Parser:
         identify = None if self._request.counts_events else partial(self._series, columns)
         clock = self._clock.copy()  # a batch that fails is offered again, and must not look like a repeat
         time = clock.to_utc(self._times(plain(columns[plan.time_column])), self._request.timezone, identify)
-        flags = self._derive(columns, time)
+        flags = self._derive(columns, time) if plan.after_time or plan.conditions else []
 
         readable = wanted = time != NO_TIME
         if self._request.where:
             wanted = readable & flags.pop()
         typed = {"time": to_arrow(time)}
-        typed |= {f"key:{name}": as_key(columns[column]) for name, column in plan.keys.items()}
-        typed |= {
-            f"hash:{name}": to_arrow(as_hashes(columns[column])) for name, column in plan.hashed.items()
-        }
+        for name, column in plan.keys.items():
+            typed[f"key:{name}"] = as_key(columns[column])
+        for name, column in plan.hashed.items():
+            typed[f"hash:{name}"] = to_arrow(as_hashes(columns[column]))
         for name, column in plan.keep.items():
             kept = plain(columns[column])
             typed[f"keep:{name}"] = (
                 tidy(as_text(kept)) if column in plan.text else as_cells(kept, self._numbers_of(column))
             )
-        typed |= {f"filter:{index}": to_arrow(flag) for index, flag in enumerate(flags)}
+        for index, flag in enumerate(flags):
+            typed[f"filter:{index}"] = to_arrow(flag)
         if self._request.where:
             typed[WANTED] = to_arrow(wanted, wanted if plan.picks_times else None)
-        needs = {name: self._needed(name, wanted, flags) for name in plan.values}
-        cells = {name: plain(columns[column]) for name, column in plan.values.items()}
-        numbers = {
-            name: self._numbers_of(plan.values[name])(cells[name])
-            for name in cells
-            if needs[name] is not None
-        }
+        read = []
+        for name, column in plan.values.items():
+            cells, needed = plain(columns[column]), self._needed(name, wanted, flags)
+            values = np.full(len(raw), np.nan) if needed is None else self._numbers_of(column)(cells)
+            read.append((name, cells, needed, values))
 
         self._clock, self.unreadable = clock, np.empty(0, np.int64)
         (self.dropped,) = (~readable).nonzero()
@@ -137,14 +136,12 @@ class Parser:
                 len(self.dropped),
                 _example(place(row), self.time, plain(columns[plan.time_column]), row),
             )
-        for name, column in cells.items():
-            if (needed := needs[name]) is None:
-                values = np.full(len(raw), np.nan)
-            else:
-                needed = needed & present(column) if name in self._request.sparse else needed
-                values = self._count_faults(name, numbers[name], column, needed, skipped, place)
+        for name, cells, needed, values in read:
+            if needed is not None:
+                needed = needed & present(cells) if name in self._request.sparse else needed
+                values = self._count_faults(name, values, cells, needed, skipped, place)
             if name in self._request.counted:
-                values = np.where(np.isnan(values) & ~is_empty(column), np.inf, values)
+                values = np.where(np.isnan(values) & ~is_empty(cells), np.inf, values)
             typed[f"value:{name}"] = to_arrow(values)
         rows = pa.RecordBatch.from_arrays(list(typed.values()), list(typed))
         return rows.filter(to_arrow(readable)) if len(self.dropped) else rows
@@ -213,8 +210,8 @@ class Parser:
     ) -> Floats:
         """Counts the empty and unreadable values, and returns the values with NaN for both."""
         finite, tally = np.isfinite(values), self.tallies[name]
-        tally.readable += int(np.count_nonzero(finite & wanted))
-        if finite.all():
+        tally.readable += (readable := int(np.count_nonzero(finite & wanted)))
+        if readable == len(values) or finite.all():
             return values
         rows = np.flatnonzero(~finite & wanted)
         empty = is_empty(column.take(to_arrow(rows)))

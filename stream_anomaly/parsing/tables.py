@@ -1,5 +1,6 @@
 """Tables in memory, as Arrow."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -10,6 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 from stream_anomaly.errors import InputError
+from stream_anomaly.parsing.arrays import to_arrow
+
+_NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
+_NOT_A_TIME = pd.NaT.value
 
 
 def as_table(table: Any) -> pa.Table:
@@ -36,7 +41,7 @@ def as_table(table: Any) -> pa.Table:
 
 def _from_frame(frame: pd.DataFrame) -> pa.Table:
     """Each level of the index counts as a column if it has a name or holds times."""
-    columns = [(_name(label), column.array) for label, column in frame.items()]
+    columns = list(zip(map(_name, _labels(frame.columns)), _arrays(frame), strict=True))
     taken = {name for name, _ in columns}
     is_numbering = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     for level in () if is_numbering else reversed(range(frame.index.nlevels)):
@@ -52,6 +57,18 @@ def _from_frame(frame: pd.DataFrame) -> pa.Table:
     return pa.table([_as_array(column) for _, column in columns], [name for name, _ in columns])
 
 
+def _labels(index: pd.Index) -> Iterable[Any]:
+    is_arrow = isinstance(labels := index.values, pd.arrays.ArrowStringArray)
+    return iter(labels.__arrow_array__().to_pylist() if is_arrow else index)
+
+
+def _arrays(frame: pd.DataFrame) -> Iterable[Any]:
+    """The public way makes a Series of each column, which costs more than to judge 20 rows."""
+    if hasattr(frame, "_iter_column_arrays"):
+        return iter(frame._iter_column_arrays())
+    return (column.array for _, column in frame.items())
+
+
 @lru_cache(64)
 def _time_type(kind: Any) -> pa.DataType:
     return pa.array(pd.Series([], dtype=kind)).type
@@ -63,12 +80,14 @@ def _name(label: Any) -> str:
 
 def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
     """Takes an array of NumPy's or of pandas'."""
+    if type(cells) is np.ndarray and cells.dtype in _NUMBERS:
+        return to_arrow(cells, cells == cells)
     if isinstance(cells, pd.arrays.ArrowExtensionArray):
-        return pa.array(cells)
+        return cells.__arrow_array__()
     if isinstance(cells, pd.arrays.PeriodArray):
         cells = cells.to_timestamp()
     if isinstance(cells, pd.arrays.DatetimeArray):
-        return pa.array(cells.asi8.view(f"M8[{cells.unit}]"), from_pandas=True).view(_time_type(cells.dtype))
+        return to_arrow(ticks := cells.asi8, ticks != _NOT_A_TIME).view(_time_type(cells.dtype))
     if type(cells) is pd.arrays.NumpyExtensionArray:
         cells = np.asarray(cells)
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.

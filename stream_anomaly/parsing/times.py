@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.durations import DAY
 from stream_anomaly.errors import InputError
+from stream_anomaly.jit import kernel
 from stream_anomaly.parsing import epochs
 from stream_anomaly.parsing.arrays import present, to_numpy
 from stream_anomaly.parsing.cells import Ambiguous, as_text, matches, pick, show, try_cast
@@ -40,7 +41,8 @@ class Stamps(NamedTuple):
 
     @classmethod
     def all(cls, time: Ints, zoned: bool) -> "Stamps":
-        return cls(time, np.full(len(time), zoned))
+        (flags := np.empty(len(time), np.bool_)).fill(zoned)
+        return cls(time, flags)
 
 
 class TimeForm(msgspec.Struct):
@@ -174,8 +176,12 @@ class Times:
 
 
 def _from_ticks(column: pa.Array, tick: int) -> Ints:
-    ticks = to_numpy(column, NO_TIME)
+    _scale(to_numpy(column, NO_TIME), tick, times := np.empty(len(column), np.int64))
+    return times
+
+
+@kernel
+def _scale(ticks: Ints, tick: int, times: Ints) -> None:
     low, high = _EARLIEST // tick, _LATEST // tick
-    if not len(ticks) or (low <= ticks.min() and ticks.max() < high):
-        return ticks if tick == 1 else ticks * tick
-    return np.where((ticks >= low) & (ticks < high), ticks * tick, NO_TIME)
+    for i in range(len(ticks)):
+        times[i] = ticks[i] * tick if low <= ticks[i] < high else NO_TIME

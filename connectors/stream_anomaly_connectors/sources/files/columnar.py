@@ -97,13 +97,20 @@ class TableReader(_Columnar):
         return _slices(self._table.select(columns), rows)
 
 
-def batches_of(table: pa.Table, name: str) -> list[pa.RecordBatch]:
-    """The rows that a `TableReader` gives, for a small table at a fraction of the cost."""
-    table = flat(table)
-    if (names := column_names(table.schema.names, name)) != table.schema.names:
-        table = table.rename_columns(names)
-    batches = table.to_batches(_ROWS)
-    return batches if len(batches) == 1 else list(map(one_batch, _slices(table, _ROWS)))
+class Batches:
+    """The rows that a `TableReader` gives, for one small table after another at a fraction of the cost."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._plain = pa.schema([])  # of the last table, once flat and with proper names
+
+    def of(self, table: pa.Table) -> list[pa.RecordBatch]:
+        if not table.schema.equals(self._plain):
+            table = flat(table)
+            table = table.rename_columns(column_names(table.schema.names, self._name))
+            self._plain = table.schema
+        batches = table.to_batches(_ROWS)
+        return batches if len(batches) == 1 else list(map(one_batch, _slices(table, _ROWS)))
 
 
 def _slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
