@@ -115,6 +115,27 @@ def test_a_total_may_surge_unless_only_rises_are_watched():
     assert pages(traffic((9, 10, 8)), **TOTALS).time.tolist() == [hour(9)]
 
 
+def slide(start, hours, factor):
+    """By the same share every five minutes, until the factor is reached."""
+    return [(start + step / 12, 24, factor ** (1 / (12 * hours))) for step in range(12 * hours)]
+
+
+@pytest.mark.parametrize("peak", [100, 10_000])
+def test_a_slow_slide_to_near_nothing_fires_until_it_is_over(peak):
+    for level in (1, 0.3):
+        frame = traffic((0, 24, level), *slide(8, 14, 0.01), peak=peak / level, days=DAY + 2)[10 * 288 :]
+        alerts = sa.detect(frame, calendar=CALENDAR, **TOTALS).alerts.query("reason != 'superseded'")
+        assert hour(11) < alerts.time.iloc[0] < hour(16)
+        assert alerts.ended.dropna().between(hour(24), hour(25)).tolist() == [True]
+    assert pages(traffic(*slide(6, 12, 0.35), peak=peak, days=DAY + 2)[10 * 288 :], **TOTALS).empty
+
+
+@pytest.mark.parametrize(("options", "incidents"), [({}, 0), ({"direction": "up"}, 1), ({"agg": "p95"}, 1)])
+def test_only_traffic_may_climb_to_any_height(options, incidents):
+    frame = traffic(*slide(4, 18, 8), days=DAY + 1)[10 * 288 :]
+    assert len(pages(frame, **TOTALS | options)) == incidents
+
+
 @pytest.mark.parametrize(("start", "end"), [(-4, 5), (21, 28)])
 def test_an_outage_over_the_start_or_the_end_is_one_incident(start, end):
     alerts = sa.detect(traffic((0, 24, 0.4), (start, end, 0)), calendar=CALENDAR, **TOTALS).alerts

@@ -1,4 +1,4 @@
-"""Holidays and declared events: the detector skips them, and a test for sudden changes takes its place."""
+"""Holidays and declared events: the detector skips them, and tests that any level suits take its place."""
 
 from stream_anomaly.engine.special_days.verdicts import SpecialDayVerdicts
 

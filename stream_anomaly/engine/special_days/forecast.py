@@ -44,6 +44,13 @@ class Forecast(NamedTuple):
     sigma: float
 
 
+class Figures(NamedTuple):
+    strength: float
+    expected: float
+    lower: float
+    upper: float
+
+
 @inline
 def place_of(local: int) -> tuple[int, int]:
     """Whether it is a weekend, and the slot of the day."""
@@ -56,8 +63,11 @@ def transformed(own: Any, value: float) -> float:
 
 
 @inline
-def restored(own: Any, figure: float) -> float:
-    return float(figure if own.signed else max(figure, 0.0) ** 2)
+def untransformed(own: Any, figures: Figures) -> Figures:
+    if own.signed:
+        return figures
+    strength, expected, lower, upper = figures
+    return Figures(strength, max(expected, 0.0) ** 2, max(lower, 0.0) ** 2, max(upper, 0.0) ** 2)
 
 
 @kernel
@@ -88,7 +98,19 @@ def usual_level(own: Any, weekend: int, slot: int) -> float:
 
 
 @kernel
-def swing(own: Any) -> tuple[float, float]:
+def usual_range(own: Any, slot: int) -> tuple[float, float]:
+    """The lowest and the highest of both shapes, in this slot and those beside it."""
+    lowest, highest = np.inf, -np.inf
+    for kind in range(2):
+        for shift in range(-1, 2):
+            near = (slot + shift) % _SLOTS
+            if own.shape_points[kind, near]:
+                lowest, highest = min(lowest, own.shape[kind, near]), max(highest, own.shape[kind, near])
+    return lowest, highest
+
+
+@kernel
+def daily_range(own: Any) -> tuple[float, float]:
     """The range of the daily shape, and its highest point."""
     lowest, highest = np.inf, -np.inf
     for kind in range(2):
@@ -99,21 +121,20 @@ def swing(own: Any) -> tuple[float, float]:
 
 
 @kernel
-def follow(own: Any, value: float, slot: int, memory: float) -> None:
-    """Moves the level, an average of about `memory` points."""
+def learn_level(own: Any, value: float, slot: int, memory: float) -> None:
+    """The level is an average of about `memory` points."""
     own.run += 1
     rate = 1 / min(own.run, memory)
     own.level += rate * (value - own.level)
     for kind in range(2):
         if own.shape_points[kind, slot]:
-            own.usual[kind] += (rate if own.has_usual[kind] else 1.0) * (
-                own.shape[kind, slot] - own.usual[kind]
-            )
+            usual_rate = rate if own.has_usual[kind] else 1.0
+            own.usual[kind] += usual_rate * (own.shape[kind, slot] - own.usual[kind])
         own.has_usual[kind] = own.shape_points[kind, slot] > 0
 
 
 @inline
-def restart(own: Any, value: float, forecast: Forecast) -> None:
+def restart_level(own: Any, value: float, forecast: Forecast) -> None:
     """Forgets the level. Until the new one's noise is known, it is taken to have grown in proportion."""
     own.run = 0
     if not own.signed and value > forecast.high > 0:

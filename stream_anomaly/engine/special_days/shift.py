@@ -22,7 +22,7 @@ FIELDS = [
 
 
 @inline
-def hold(own: Any, value: float, forecast: Forecast, is_surge: bool) -> None:
+def extend_shift(own: Any, value: float, forecast: Forecast, is_surge: bool) -> None:
     sign, depth = 1 if value > forecast.centre else -1, _depth(own, value, forecast)
     if sign != own.shift:
         own.shift, own.shift_began, own.depth = sign, own.time, depth
@@ -31,7 +31,7 @@ def hold(own: Any, value: float, forecast: Forecast, is_surge: bool) -> None:
 
 
 @inline
-def goes_on(own: Any, value: float, forecast: Forecast) -> bool:
+def continues_shift(own: Any, value: float, forecast: Forecast) -> bool:
     return bool(is_outage(own, value) or own.shift * (_depth(own, value, forecast) - own.depth / 2) > 0)
 
 
@@ -41,7 +41,7 @@ def is_outage(own: Any, value: float) -> bool:
 
 
 @inline
-def count_back(own: Any) -> None:
+def count_return(own: Any) -> None:
     own.back += 1
     own.shift *= own.back < _BACK_AFTER
 

@@ -8,7 +8,8 @@ from stream_anomaly.durations import HOUR
 from stream_anomaly.engine.arrivals import PARTIAL, Arrivals, grown
 from stream_anomaly.engine.buckets import Buckets
 from stream_anomaly.engine.judged import Judged, threshold_of
-from stream_anomaly.engine.special_days.sudden import COLUMN, MARGIN, Batch, find
+from stream_anomaly.engine.special_days.judging import judge
+from stream_anomaly.engine.special_days.point import COLUMN, MARGIN, Batch
 from stream_anomaly.engine.wording import SPECIAL_DAY
 from stream_anomaly.points import Flags, Ints
 from stream_anomaly.zone import to_local
@@ -48,7 +49,7 @@ class SpecialDayVerdicts:
             self._monitor.alert.direction == "up",
         )
         special, found = np.zeros(len(points), np.bool_), np.full((4, *points.values.shape), np.nan)
-        find(self.state["columns"], np.zeros(1, COLUMN), batch, special, found)
+        judge(self.state["columns"], np.zeros(1, COLUMN), batch, special, found)
 
         at, verdicts, strengths = whole[special], judged.verdicts, found[0, special]
         judged.strength[at] = np.fmax.reduce(strengths, axis=1)
