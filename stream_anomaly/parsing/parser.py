@@ -83,6 +83,11 @@ class Parser:
         known.commas_likely, known.wall_clock = self._commas_likely, self._clock
         return deepcopy(known)
 
+    @property
+    def in_repeated_hours(self) -> int:
+        """This source's rows so far whose times had no zone, and lay in an hour that the clocks repeat."""
+        return self._clock.repeated
+
     def start_source(self, commas_likely: bool = False) -> None:
         """Forgets what holds for one file only."""
         self._commas_likely = commas_likely

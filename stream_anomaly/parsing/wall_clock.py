@@ -26,6 +26,14 @@ def wall_clock(times: pa.Array, zone: str) -> pa.Array:
     return to_arrow(local, present(times)).view(pa.timestamp("ns"))
 
 
+def second_passes(wall: Ints, first: Ints, zone: str) -> tuple[Ints, Ints]:
+    """Which wall times the clocks show twice, and for those, the second time at which they do."""
+    later = first + _PAST_THE_CHANGE
+    second = wall - (to_local(later, zone) - later)
+    rows = np.flatnonzero(second > first)
+    return rows[to_local(second[rows], zone) == wall[rows]], second
+
+
 class WallClock(msgspec.Struct):
     """Follows rows in their source's order, oldest or newest first, to tell that hour's two passes apart.
 
@@ -39,6 +47,7 @@ class WallClock(msgspec.Struct):
     turned: bool = False  # the other pass has begun
     hourly: bool = False  # no step within this hour has been shorter than it
     seen: set[SeriesId] = set()  # in this repeated hour, of hourly points
+    repeated: int = 0  # rows so far that were in such an hour
 
     def copy(self) -> "WallClock":
         return msgspec.structs.replace(self, seen=set(self.seen))
@@ -53,10 +62,8 @@ class WallClock(msgspec.Struct):
 
     def _follow(self, wall: Ints, places: Ints, zone: str, identify: Identify | None) -> Ints:
         times = from_local(wall, zone)
-        later = times + _PAST_THE_CHANGE
-        second = wall - (to_local(later, zone) - later)
-        rows = np.flatnonzero(second > times)
-        rows = rows[to_local(second[rows], zone) == wall[rows]]
+        rows, second = second_passes(wall, times, zone)
+        self.repeated += len(rows)
         keys = identify(places[rows], times[rows]) if identify and len(rows) else [()] * len(rows)
         expected = 0
         for row, key in zip(rows.tolist(), keys, strict=True):

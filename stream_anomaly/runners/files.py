@@ -16,6 +16,7 @@ from stream_anomaly.errors import InputError
 from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.cells import Ambiguous
 from stream_anomaly.parsing.parser import UNREADABLE_TIME, wanted_rows
+from stream_anomaly.parsing.repeated_hour import RepeatedHour
 from stream_anomaly.parsing.request import FILE_COLUMN, Request
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Ints
@@ -121,14 +122,20 @@ class Input:
         self.progress = 0.5 + share / 2
 
     def _rows(self, share_of_work: float) -> Iterator[pa.RecordBatch]:
+        hour = RepeatedHour(self._request.timezone, self._request.counts_events)
+        return hour.over_both_passes(self._parsed(share_of_work))
+
+    def _parsed(self, share_of_work: float) -> Iterator[tuple[pa.RecordBatch, bool]]:
+        """Each batch, and whether it has times without a zone in an hour that the clocks repeat."""
         one_series = len(self._files) > 1 and not (self._request.keys or self._request.counts_events)
         spans: dict[str, list[int]] = {}
         for done, file in enumerate(self._files):
+            repeated = 0
             for rows in self._rows_of(file):
                 if one_series and len(times := to_numpy(wanted_rows(rows)["time"])):
                     spans.setdefault(file.table, []).extend(_span(times))
                 self.progress = (done + file.reader.progress) / len(self._files) * share_of_work
-                yield rows
+                yield rows, repeated < (repeated := self._parser.in_repeated_hours)
         _refuse_overlap(spans)
 
     def _rows_of(self, file: File) -> Iterator[pa.RecordBatch]:

@@ -1,5 +1,7 @@
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
+from random import Random
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -10,6 +12,7 @@ from stream_anomaly.parsing.parser import Parser
 from stream_anomaly.parsing.request import Request
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.parsing.times import Times
+from stream_anomaly.runners.files import open_files
 from tests.parsing.helpers import ns, shape
 
 FORMS = {
@@ -218,3 +221,23 @@ def test_random_times_read_as_strptime_reads_them(pattern):
     moments = [datetime.strptime(cell, pattern) for cell in cells]
     expected = ns(*(own.replace(tzinfo=None) - (own.utcoffset() or timedelta()) for own in moments))
     assert times(cells) == times(cells, time_format=pattern) == expected
+
+
+@pytest.mark.parametrize("order", ["by the clock", "shuffled", "hourly files"])
+@pytest.mark.parametrize("counts_events", [False, True])
+def test_the_repeated_hour_is_no_surge_and_no_outage_in_any_order(tmp_path, order, counts_events):
+    start = datetime(2024, 10, 26, 22, tzinfo=UTC)
+    times = [start + timedelta(minutes=step) for step in range(360)]
+    walls = [f"{time.astimezone(ZoneInfo('Europe/Berlin')):%F %R},{key}" for time in times for key in "ab"]
+    files = {
+        "by the clock": [sorted(walls)],
+        "shuffled": [Random(0).sample(walls, len(walls))],
+        "hourly files": [walls[first : first + 120] for first in range(0, 720, 120)],
+    }[order]
+    for number, lines in enumerate(files):
+        (tmp_path / f"{number}.csv").write_text("\n".join(["t,k", *lines, ""]))
+    request = Request(time="t", keys=("k",), timezone="Europe/Berlin", counts_events=counts_events)
+    with open_files([tmp_path], request) as source:
+        found = pa.concat_batches(list(source.batches(sort=True)))["time"].to_pylist()
+    hours = Counter(time // (3600 * 10**9) for time in found)
+    assert list(hours.values()) == pytest.approx([120] * 6, abs=4 * (order == "shuffled"))
