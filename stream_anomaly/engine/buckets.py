@@ -42,6 +42,11 @@ class Buckets:
         return _UNSET if self._open == _UNSET else self.grid.start(self._open)
 
     @property
+    def first_whole(self) -> int:
+        """The bucket since which the stream has been watched without a gap."""
+        return self._whole
+
+    @property
     def is_full(self) -> bool:
         """Whether the open buckets hold so much that they should wait no longer for a source that is away."""
         return sum(map(len, self._waiting)) > MOST_HELD

@@ -16,6 +16,7 @@ from stream_anomaly.engine.bypass import judge_all_but
 from stream_anomaly.engine.churn import Churn
 from stream_anomaly.engine.counters import Counters, Increase, Trends
 from stream_anomaly.engine.detector_state import DetectorState
+from stream_anomaly.engine.first_burst import starts_from_zero, with_earlier_zeros
 from stream_anomaly.engine.grid import Grid
 from stream_anomaly.engine.incidents import (
     CRITICAL,
@@ -258,6 +259,8 @@ class Monitor:
     def _admit(self, points: Arrivals) -> Iterator[tuple[Arrivals, Ints, Ints]]:
         """The points that are on time, with their steps and ties; in rounds, if a series expires midway."""
         while len(points):
+            if self.buckets and starts_from_zero(self.config):
+                points = with_earlier_zeros(points, self.timeline, self.buckets)
             outcome, step, tie, silence = self.timeline.admit(points)
             if not np.count_nonzero(outcome):
                 yield points, step, tie

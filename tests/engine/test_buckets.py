@@ -76,6 +76,25 @@ def test_a_first_ever_burst_of_picked_rows_fires_after_weeks_without_any(total, 
     assert (len(result.scores), result.scores.value.sum()) == (20 * 144, 20)
 
 
+@pytest.mark.parametrize("detector", ["auto", "robust-z"])
+def test_a_new_keys_first_burst_fires_where_only_rises_are_watched(detector):
+    """The cart has had its last error over `expire` ago."""
+    errors = [("cart", 5, 1), ("pay", 28_000, 40), ("once", 29_000, 1), ("cart", 50_000, 40)]
+    frame = merged(
+        series(np.ones(2600), "20min", route="home"),
+        *(series(np.ones(count), start=at(first), route=route) for route, first, count in errors),
+    )
+    monitor = {"key": "route", "every": "20m", "detector": detector}
+    assert run_engine([monitor], frame)[0] == []
+    monitors = [monitor | {"alert": {"direction": "up"}}]
+    alerts, _ = run_engine(monitors, frame)
+    assert [(own.labels["route"], own.value) for own in alerts if own.status == "firing"] == [
+        ("pay", 20),
+        ("cart", 20),
+    ]
+    assert run_engine(monitors, frame, random_cuts(len(frame), 30, 0), restart=True)[0] == alerts
+
+
 @pytest.mark.parametrize("where", ["time >= '2026-03-04'", "today >= 4"])
 def test_times_that_where_leaves_out_are_not_counted_as_zeros(where):
     result = sa.detect(series(np.ones(4 * 1440)), derive={"today": "day(time)"}, where=where, every="10m")
