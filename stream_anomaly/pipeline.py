@@ -117,8 +117,8 @@ class Pipeline:
         self._observe_sources(tick, rows)
         self.add(rows, now)
         self._observe_health(tick, coverage)
-        grace, learning, fastest = self.grace, self._config.grace is None, self._order == "watermark"
-        time = state.source.advance(grace, gaps.spacing, not gaps.interrupted, learning, fastest)
+        grace, learning = self.grace, self._config.grace is None
+        time = state.source.advance(grace, gaps.spacing, not gaps.interrupted, learning)
         if not gaps.reconnecting:
             until, late = -END if time is None else time - grace, self.engine.skipped.counts.get("late")
             rows, due = self._take_due(until, now)

@@ -9,7 +9,7 @@ CLOCK_TOLERANCE = SECOND  # a row may be this far ahead of our clock
 FAR_AHEAD = MINUTE
 _AGREEING_WHEN_IDLE = 5  # rows
 _JUMP, _JUMP_CONFIRMED = MINUTE, 2 * MINUTE  # in a backlog; by so long a stretch of rows after it
-_LONGEST_WAIT = 30 * SECOND  # for a partition that is read to its end and yet trails the others
+LONGEST_WAIT = 30 * SECOND  # for a partition that is read to its end and yet trails the others
 
 
 class Partition(msgspec.Struct):
@@ -53,12 +53,12 @@ class Partition(msgspec.Struct):
     def compare(self, time: int, others: int, passed: int) -> None:
         """Marks it as slow once it has taken too long to get to where the others were."""
         if self.slow:
-            self.slow = time < others - _LONGEST_WAIT // 2
+            self.slow = time < others - LONGEST_WAIT // 2
         elif self.target is None or time >= self.target:
             self.target, self.waited = others, 0
         elif not self.has_lag:
             self.waited += passed
-            self.slow = self.waited > _LONGEST_WAIT
+            self.slow = self.waited > LONGEST_WAIT
 
     def measure_offsets(self, times: list[int], now: int, expected: int, watermark: int) -> None:
         offsets = [

@@ -6,7 +6,7 @@ import msgspec
 
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.eventtime.grace import Lateness
-from stream_anomaly.eventtime.partition import Partition
+from stream_anomaly.eventtime.partition import LONGEST_WAIT, Partition
 from stream_anomaly.eventtime.tick import END, Sample, Tick
 
 FIRST_ROW_WITHIN = 70 * SECOND  # a working producer sends one, until the stream has shown otherwise
@@ -51,7 +51,7 @@ class Watermarks(msgspec.Struct):
         return max(passed, 0) if passed <= tick.interval else None
 
     def observe(self, tick: Tick, grace: int, watermark: int, recovering: bool) -> None:
-        watching = not recovering and tick.now - (self.checked or 0) <= tick.interval
+        watching = not recovering and tick.now - (self.checked or self.now or 0) <= tick.interval
         live = {number for number, own in self.partitions.items() if watching and not own.has_lag}
         if (passed := self.passed(tick)) is None:
             self._resume(tick.now)
@@ -66,10 +66,10 @@ class Watermarks(msgspec.Struct):
         self.now, self.checked = tick.now, self.checked if tick.away else tick.checked
         self._mark_slow(passed or 0, grace, tick.now)
 
-    def advance(self, grace: int, spacing: int, by_clock: bool, learning: bool, fastest: bool) -> int | None:
-        """Event time is that of the slowest active partition or, unless some have lag, of the `fastest`.
+    def advance(self, grace: int, spacing: int, by_clock: bool, learning: bool) -> int | None:
+        """Event time is that of the slowest active partition. While all are idle, it runs with the clock.
 
-        While all are idle, it runs with the clock. `spacing` is the usual span between rows.
+        `spacing` is the usual span between rows.
         """
         now = self.now or 0
         if not self.has_been_live:
@@ -78,14 +78,12 @@ class Watermarks(msgspec.Struct):
             by_clock &= not (learning and now - (self.frontier or 0) < FIRST_ROW_WITHIN)
         by_clock &= self.checked is not None and now >= self.held_until
         if active := [own for own in self._active(grace) if not own.slow]:
-            if fastest:
-                active = [own for own in active if own.has_lag] or [
-                    max(active, key=lambda own: own.frontier or -END)
-                ]
             times = [
                 own.frontier + self._silence(own) * by_clock for own in active if own.frontier is not None
             ]
             time = min(times) if len(times) == len(active) else None
+            if time is not None and self.checked is None and not self.has_lag:
+                time = max(time, max(times) - LONGEST_WAIT)  # no further tick may come to end the wait
         else:
             for own in self.partitions.values():
                 own.on_idle(grace)

@@ -34,14 +34,14 @@ from tests.spark.cases import (
 SITE = {"name": "site", "every": "1m", "agg": "count", "detector": QUICK}
 
 
-def posted(job, parts):
+def posted(job, parts, partitioned=True):
     """Each shard's blocks, the last task's first, as a shuffle keeps no order."""
     shards = [[] for _ in range(job.shards)]
     for task, part in enumerate(parts):
         for split in splits.of_table(
             job.config, None, task, pa.Table.from_pandas(part, preserve_index=False).to_batches()
         ):
-            split = split._replace(partition=task, offsets=len(part))
+            split = split._replace(partition=task * partitioned, offsets=len(part))
             for own, block in zip(shards, shuffle.post(job, split), strict=True):
                 own.insert(0, shuffle.decode(msgspec.msgpack.encode(block)))
     return shards
@@ -64,10 +64,10 @@ class Query:
     def configure(self, content, **changes):
         self.job = replace(Job.of(Config.parse(content)), **changes)
 
-    def batch(self, *parts, seconds=5):
+    def batch(self, *parts, seconds=5, partitioned=True):
         self.now += pd.Timedelta(seconds=seconds)
         self.reports = []
-        for shard, own in enumerate(posted(self.job, parts)):
+        for shard, own in enumerate(posted(self.job, parts, partitioned)):
             self.blobs[shard], alerts, report = run_batch(
                 self.job, shard, self.blobs.get(shard), own, self.now.value
             )
@@ -78,7 +78,7 @@ class Query:
 
     def run(self, frame, batches=9):
         for part in cut(frame, batches):
-            self.batch(*cut(part, 2))
+            self.batch(*cut(part, 2), partitioned=False)
         return self
 
 
@@ -233,10 +233,31 @@ def test_rows_beyond_the_skew_are_counted_once_each():
     assert query.skipped.examples["beyond the skew"].startswith("2026-03-02T00:5")
 
 
-def test_in_a_backlog_time_waits_for_the_slowest_partition():
-    query = Query(content := config_of(COUNTS), full_batch=1000)
+@pytest.mark.parametrize("silence_counts", [True, False])
+def test_time_waits_for_a_partition_that_trails_by_more_than_the_skew(silence_counts):
+    frame = events([600] * 6, host="web-0")
+    query = Query(config_of(COUNTS, skew="2s", shards=1), now=at(0), silence_counts=silence_counts)
+    arrival = frame.time + pd.to_timedelta(frame.index % 2 * 20, unit="s")
+    for _, batch in list(frame.groupby(arrival.dt.floor("5s")))[4:]:
+        query.batch(*(part for _, part in batch.groupby(batch.index % 2)), seconds=5 if query.blobs else 25)
+    assert not query.skipped.counts and query.reports[0].watermark > at(5).value
+
+
+def test_without_a_clock_too_the_skew_is_learnt():
+    frame = events([600] * 6, host="web-0")
+    query = Query(config_of(COUNTS, skew=None, shards=1), now=at(0))
+    arrival = frame.time + pd.to_timedelta((frame.index % 4 == 0) * 40, unit="s")
+    for time, batch in frame.groupby(arrival.dt.floor("5s")):
+        query.batch(batch)
+        query.skipped = Skipped() if time < at(2) else query.skipped
+    assert not query.skipped.counts
+
+
+@pytest.mark.parametrize("full_batch", [1000, None])
+def test_in_a_backlog_time_waits_for_the_slowest_partition(full_batch):
+    query = Query(content := config_of(COUNTS), full_batch=full_batch)
     for parts in lagging(frame := views(), 30)[3:]:
-        query.batch(*parts)
+        query.batch(*parts, seconds=20)
     assert not query.skipped.counts
     assert {alert.id for alert in query.alerts} >= {
         alert.id for alert in in_one_process(frame, content) if alert.time > "2026-03-02T02"

@@ -12,7 +12,9 @@ import numpy as np
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.durations import SECOND
-from stream_anomaly.eventtime.tick import END, Tick
+from stream_anomaly.eventtime.partition import LONGEST_WAIT
+from stream_anomaly.eventtime.tick import END, Sample, Tick
+from stream_anomaly.eventtime.watermarks import Watermarks
 from stream_anomaly.parsing.arrays import to_numpy, unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.spark.job import Job, Layout
@@ -23,6 +25,7 @@ from stream_anomaly.state.migrations import migrate
 from stream_anomaly_connectors.sinks.sink import MONITOR
 
 BEYOND_SKEW = "beyond the skew"
+_FASTER = 2  # a factor on the clock's pace
 _OVERRUN = 30 * SECOND  # a micro-batch that is later than its trigger by more shows that the query was down
 
 
@@ -66,9 +69,20 @@ def _restore(pipeline: Pipeline, job: Job, blob: bytes) -> list[Alert]:
 
 
 def _tick(pipeline: Pipeline, job: Job, blocks: list[Block], now: int) -> Tick:
-    """A micro-batch that is over half full is taken to leave more unread, in each partition that it has."""
+    """Spark tells no lag. A partition has some if its micro-batch is over half full, or it is catching up."""
     samples = sorted((block.sample for block in blocks if block.sample), key=lambda own: own.latest[-1])
-    behind = bool(job.full_batch and 2 * sum(block.offsets for block in blocks) > job.full_batch)
-    lag = dict.fromkeys(pipeline.state.source.partitions or [0], 0)
-    lag |= {sample.partition: int(behind) for sample in samples}
+    is_full = bool(job.full_batch and 2 * sum(block.offsets for block in blocks) > job.full_batch)
+    source = pipeline.state.source
+    lag = dict.fromkeys(source.partitions or [own.partition for own in samples] or [0], 0)
+    lag |= {own.partition: int(is_full or _is_catching_up(source, own, samples[-1], now)) for own in samples}
     return Tick(now, now if job.silence_counts else None, lag, samples, interval=job.trigger + _OVERRUN)
+
+
+def _is_catching_up(source: Watermarks, own: Sample, fastest: Sample, now: int) -> bool:
+    """Whether it trails another partition, and its times run faster than the clock or may do so."""
+    partition, reached = source.partitions.get(own.partition), own.latest[-1]
+    if reached >= fastest.latest[-1] - LONGEST_WAIT or own.partition == fastest.partition:
+        return False
+    if not (partition and partition.recent):
+        return True
+    return reached - max(partition.recent) > _FASTER * (now - partition.arrival)
