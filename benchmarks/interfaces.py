@@ -5,6 +5,7 @@ python -m benchmarks.interfaces [WORD...]   # only the cases whose interface or 
 
 import contextlib
 import io
+import json
 import sys
 import tempfile
 import time
@@ -198,7 +199,9 @@ MANY_SLICES = {"every": "1m", "agg": "count", "dimensions": ["key", "country", "
 SLICED_P95 = FEW_SLICES | {"agg": "p95", "value": "v0"}
 MANY_ALERTS = {"detector": {"type": "robust-z", "threshold": 1.4}, "each": True}
 SQL = {"where": "v0 > 5", "derive": {"key": "split_part(key, '-', 2)"}}
-LABELLED = "--derive", "bad=v0 > 300", "--label", "bad"
+SLICED = FOLDER / "sliced.yaml"
+SLICED.write_text(json.dumps({"monitors": [FEW_SLICES]}))
+LABELLED = "--derive", "bad=v0 > 1000", "--label", "bad"
 
 
 def features(interface, rows=ROWS):
@@ -267,7 +270,7 @@ CASES = {
     "`evaluate`, 5 settings": [
         Case("Events", command("evaluate", *flags(COUNT), shape=events), 500_000),
         Case("Events with labels", command("evaluate", *flags(COUNT), *LABELLED, shape=events), 500_000),
-        Case("Events: 2 dimensions", command("evaluate", *flags(FEW_SLICES), shape=events), 500_000),
+        Case("Events: 2 dimensions", command("evaluate", "--config", SLICED, shape=events), 500_000),
     ],
     "`scan --out`": [Case(f"`{own}`", scan(own), 20_000) for own in ("hampel", "mcd", "isolation_forest")],
 }

@@ -1,7 +1,7 @@
 """Measures a detector's alerts against labels."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from stream_anomaly.runners.files import open_files
 from stream_anomaly.runners.trials import Figures, Trial
 
 JOIN_GAP = 10  # labelled runs at most this many points apart are one incident
-SLACK = 5  # an alert this many points before or after an incident still finds it
+SLACK = JOIN_GAP // 2  # an alert this many points before or after an incident finds it, and so no other
 _MOST_WARM_UP = 0.15  # of a series
 
 _Marks = dict[object, tuple[Ints, Floats]]  # by key: times, and a figure for each
@@ -42,7 +42,9 @@ class Tally:
     true_negatives: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Tally(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def figures(self) -> Figures:
         hits = self.true_positives
@@ -71,7 +73,7 @@ def evaluate(
     if len(configs[0].monitors) > 1:
         raise InputError("labels are those of one monitor, and the config has several")
     request = configs[0].request()
-    with open_files(files, replace(request, values=(*request.values, label))) as source:
+    with open_files(files, replace(request, values=(*request.values, label))).for_several_passes() as source:
         labels = _read_labels(map(wanted_rows, source.as_written()), configs[0], label)
         for config in configs:
             result = replay_to_frames(source, config)
@@ -95,7 +97,13 @@ def _read_labels(batches: Iterator[pa.RecordBatch], config: Config, label: str) 
     if monitor.every:
         grid = Grid(monitor.every, config.timezone)
         times = grid.starts(grid.buckets(times))
-    return _by_key(frame[keys], times, labels)
+    return {key: _highest(*marks) for key, marks in _by_key(frame[keys], times, labels).items()}
+
+
+def _highest(times: Ints, labels: Floats) -> tuple[Ints, Floats]:
+    """One label for each time."""
+    distinct = np.unique(times)
+    return distinct, np.isin(distinct, times[labels == 1]).astype(np.float64)
 
 
 def _line_up(result: Result, labels: _Marks, config: Config) -> Iterator[tuple[Ints, Floats, Flags, Floats]]:
@@ -133,27 +141,22 @@ def _tally(times: Ints, labels: Floats, anomaly: Flags, waits: Floats, warm_up: 
     counts = ~np.isnan(labels)
     counts[: min(warm_up, int(_MOST_WARM_UP * len(times)))] = False
     alerts, marked = np.flatnonzero(~np.isnan(waits) & counts), np.flatnonzero(labels == 1)
-    explained = np.zeros(len(alerts), np.bool_)
-    tally = Tally(days=float(np.diff(times)[counts[1:]].sum()) / DAY)
-    for run in np.split(marked, np.flatnonzero(np.diff(marked) > JOIN_GAP) + 1) if len(marked) else ():
-        inside = (alerts >= run[0] - SLACK) & (alerts <= run[-1] + SLACK)
-        explained |= inside
-        if counts[run[0]]:
-            tally += Tally(incidents=1)
-        if counts[run[0]] and inside.any():
-            first = alerts[inside][0]
-            known = max(int(times[first]) + int(waits[first]), int(times[run[0]]))
-            points = int(np.searchsorted(times, known) - run[0])
-            tally += Tally(
-                found=1,
-                repeats=int(inside.sum()) - 1,
-                delay_points=points,
-                delay_time=known - int(times[run[0]]),
-            )
+    starts = marked[np.diff(marked, prepend=-np.inf) > JOIN_GAP]  # of the incidents, like the next two
+    ends = marked[np.diff(marked, append=np.inf) > JOIN_GAP]
+    first, after = alerts.searchsorted(starts - SLACK), alerts.searchsorted(ends + SLACK, "right")
+    found = counts[starts] & (first < after)
+    began, raised = starts[found], alerts[first[found]]
+    known = np.maximum(times[raised] + waits[raised].astype(np.int64), times[began])
     kinds = 2 * (labels[counts] == 1) + anomaly[counts]
     neither, false, missed, hit = np.bincount(kinds, minlength=4).tolist()
-    return tally + Tally(
-        false_alerts=int((~explained).sum()),
+    return Tally(
+        incidents=int(counts[starts].sum()),
+        found=len(began),
+        false_alerts=len(alerts) - int((after - first).sum()),
+        repeats=int((after - first - 1)[found].sum()),
+        delay_points=int((times.searchsorted(known) - began).sum()),
+        delay_time=sum((known - times[began]).tolist()),
+        days=float(np.diff(times)[counts[1:]].sum()) / DAY,
         true_positives=hit,
         false_positives=false,
         false_negatives=missed,

@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
 from zoneinfo import available_timezones
 
-import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -89,23 +90,24 @@ def replay_to_frames(source: Input, config: Config, zone: str | None = None) -> 
 
     @contextmanager
     def collect() -> Iterator[OnScores]:
-        tables[:] = [score_schema(config).empty_table()]
+        tables.clear()
         yield tables.append
 
     replayed = replay(source, config, collect)
-    scores = pa.concat_tables(tables).to_pandas()
+    scores = pa.concat_tables(tables or [score_schema(config).empty_table()]).to_pandas()
     scores["time"] = scores["time"].dt.tz_convert(zone)
     incidents = incidents_of(replayed)
     return Result(scores, _alert_frame(replayed.alerts, zone), replayed.notes, incidents, scores)
 
 
 def _alert_frame(alerts: list[Alert], zone: str) -> pd.DataFrame:
-    frame = pd.DataFrame(map(msgspec.structs.astuple, alerts), columns=list(Alert.__struct_fields__))
-    for name in TIMES:
-        frame[name] = (
-            pd.to_datetime(frame[name], utc=True, format="ISO8601").dt.as_unit("ns").dt.tz_convert(zone)
-        )
-    return frame.astype(dict.fromkeys(FIGURES, float))
+    def column(name: str) -> Any:
+        cells = list(map(attrgetter(name), alerts))
+        if name in TIMES:
+            return pd.to_datetime(cells, utc=True, format="ISO8601").as_unit("ns").tz_convert(zone)
+        return np.array(cells, float) if name in FIGURES else cells or np.empty(0, object)
+
+    return pd.DataFrame({name: column(name) for name in Alert.__struct_fields__})
 
 
 def _without_zone(frame: pd.DataFrame, zone: str) -> pd.DataFrame:

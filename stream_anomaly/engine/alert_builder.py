@@ -213,7 +213,7 @@ class AlertBuilder:
 
 
 def is_escalation(alert: Alert) -> bool:
-    return alert.id == digest(alert.incident, "critical")
+    return alert.severity == "critical" and alert.id == digest(alert.incident, "critical")
 
 
 def abandoned(incident: Open, time: int) -> Alert:

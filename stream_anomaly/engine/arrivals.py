@@ -48,7 +48,7 @@ class Arrivals:
 
     def grouped(self) -> "Arrivals":
         """Points in any order, brought into the order that this class promises."""
-        return self.take(order) if len(order := _order_by(self.series)) else self
+        return self.take(order) if len(order := order_by(self.series)) else self
 
     @property
     def runs(self) -> tuple[Ints, Ints]:
@@ -90,7 +90,7 @@ def _runs(series: Ints) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _order_by(series: Ints) -> Ints:
+def order_by(series: Ints) -> Ints:
     """Empty if they are in order. A stable radix sort, with about as many digits as there are points."""
     highest, is_sorted, bits = 0, True, 1
     for number in series:

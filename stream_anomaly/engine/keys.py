@@ -35,13 +35,11 @@ class KeyIndex:
 
     def numbers(self, columns: Sequence[pa.Array], rows: int, limit: int) -> Ints:
         """Each row's number. New keys get theirs in order of arrival, and REFUSED past the limit."""
-        if not columns:
-            return np.full(rows, self._number((), limit))
-        codes, keys = _distinct(columns)
+        codes, keys = _distinct(columns) if columns else (np.zeros(rows, np.int64), [()])
         numbers = np.fromiter(map(self._numbers.get, keys, repeat(REFUSED)), np.int64, len(keys))
         if np.count_nonzero(is_new := numbers == REFUSED):
-            for code in codes[_first_rows(codes, ~is_new)].tolist():
-                numbers[code] = self._number(keys[code], limit)
+            new = codes[_first_rows(codes, ~is_new)]
+            numbers[new] = self._add(list(map(keys.__getitem__, new.tolist())), limit)
         return numbers.take(codes)
 
     def release(self, number: int) -> None:
@@ -51,15 +49,18 @@ class KeyIndex:
             self.unconfirmed.discard(number)
             heapq.heappush(self._free, number)
 
-    def _number(self, key: Key, limit: int) -> int:
-        if key not in self._numbers and len(self) < limit:
-            if not self._free:
-                self._free.append(len(self.keys))
-                self.keys.append(None)
-            number = self._numbers[key] = heapq.heappop(self._free)
+    def _add(self, keys: list[Key], limit: int) -> list[int]:
+        """Each gets the lowest number that is free."""
+        new = list(dict.fromkeys(keys))[: max(limit - len(self), 0)]
+        numbers = list(map(heapq.heappop, repeat(self._free, min(len(new), len(self._free)))))
+        for number, key in zip(numbers, new, strict=False):
             self.keys[number] = key
-            self.unconfirmed.add(number)
-        return self._numbers.get(key, REFUSED)
+        first, reused = len(self.keys), len(numbers)
+        self.keys += new[reused:]
+        numbers += range(first, len(self.keys))
+        self._numbers.update(zip(new, numbers, strict=True))
+        self.unconfirmed.update(numbers)
+        return numbers if len(new) == len(keys) else list(map(self._numbers.get, keys, repeat(REFUSED)))
 
 
 def combined(columns: Sequence[Ints]) -> tuple[Ints, Ints]:

@@ -31,6 +31,7 @@ from stream_anomaly_connectors.sources.files.reader import BROKEN_LINE, Chunk, R
 BATCH_ROWS = 220_000
 BATCH_BYTES = 16 << 20
 _BATCHES_AHEAD = 6  # read while the kernels load, and whenever the engine leaves a core free
+_MOST_KEPT = 256 << 20  # bytes
 _SORTED_IN_MEMORY = 4 << 20  # bytes
 _ROWS_BEFORE_REFUSAL = 1000  # rows
 
@@ -82,6 +83,8 @@ class Input:
         if len(self._files) > 1:
             self._files = sorted(self._files, key=self._first_time)
         self._pass: Generator[pa.RecordBatch, None, None] | None = None
+        self._room = 0  # bytes, for the rows of a pass
+        self._kept: list[pa.RecordBatch] | None = None
         self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -91,9 +94,16 @@ class Input:
         self._end_pass()
         self._stack.close()
 
+    def for_several_passes(self) -> Self:
+        """The first whole pass keeps its rows for the others, unless they are too many."""
+        self._room = _MOST_KEPT
+        return self
+
     def batches(self, sort: bool) -> Iterator[pa.RecordBatch]:
         """All rows from the start, none of the batches empty. Without `sort`, this may raise `OutOfOrder`."""
         self._end_pass()
+        if self._kept is not None:
+            return iter(self._kept)
         self.skipped.counts.clear()
         self.skipped.examples.clear()
         self._pass = self._batches(sort)
@@ -111,8 +121,13 @@ class Input:
                 rows = SortedRuns(unsorted, spill).merged(self._on_merge)
             else:
                 rows = in_order(filter(len, self._rows(1)))
-            yield from read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES), _BATCHES_AHEAD)
-        self.progress = 1.0
+            kept, room = list[pa.RecordBatch](), self._room
+            ahead = read_ahead(regroup(rows, BATCH_ROWS, BATCH_BYTES), _BATCHES_AHEAD)
+            for batch in stack.enter_context(closing(ahead)):
+                room -= batch.get_total_buffer_size()
+                kept = [*kept, batch] if room > 0 else []
+                yield batch
+        self.progress, self._kept = 1.0, kept if room > 0 else None
 
     def _end_pass(self) -> None:
         if self._pass:

@@ -42,7 +42,7 @@ def sweep(config: Config) -> list[Config]:
 
 def count_incidents(files: Sequence[Path | str], configs: Sequence[Config]) -> Iterator[Trial]:
     """Without labels, what there is to go by is how often each monitor would have fired."""
-    with open_files(files, configs[0].request()) as source:
+    with open_files(files, configs[0].request()).for_several_passes() as source:
         for config in configs:
             replayed = replay(source, config)
             worst = {alert.incident: alert for alert in (*replayed.alerts, *replayed.engine.firing())}

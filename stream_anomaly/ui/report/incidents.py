@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
+from functools import lru_cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +18,8 @@ from stream_anomaly.zone import as_nanoseconds
 
 def incidents_of(replayed: Replayed) -> list[Incident]:
     monitors = {monitor.name: monitor for monitor in replayed.engine.config.monitors}
-    resolved = {alert.incident: alert for alert in replayed.alerts if alert.status == "resolved"}
+    alerts = replayed.alerts
+    resolved = {alert.incident: alert for alert in alerts if alert.status == "resolved"}
     ongoing = {alert.incident: alert for alert in replayed.engine.firing()}
 
     def incident(alert: Alert) -> Incident:
@@ -33,11 +35,13 @@ def incidents_of(replayed: Replayed) -> list[Incident]:
             over = "over " * bool(resolution and resolution.reason == "expired")  # the silence went on
             length = over + format_duration(ended - started)
             description = f"{subject} {'has ' * is_ongoing}sent no data for {length}"
-        description += "".join(f"; {name}={cell}" for name, cell in (alert.row or {}).items())
-        worst = replace(alert, severity=(resolution or ongoing.get(alert.incident, alert)).severity)
-        return Incident(worst, resolution, is_ongoing, started, ended, description)
+        if alert.row:
+            description += "".join(f"; {name}={cell}" for name, cell in alert.row.items())
+        if (last := resolution or ongoing.get(alert.incident, alert)).severity != alert.severity:
+            alert = replace(alert, severity=last.severity)
+        return Incident(alert, resolution, is_ongoing, started, ended, description)
 
-    return [incident(alert) for alert in replayed.alerts if alert.status == "firing"]
+    return [incident(alert) for alert in alerts if alert.status == "firing"]
 
 
 def start_times(incidents: Sequence[Incident], zone: tzinfo) -> list[str]:
@@ -52,6 +56,7 @@ def strongest_first(incidents: Iterable[Incident]) -> list[Incident]:
     return sorted(incidents, key=lambda incident: rank_key(incident.alert), reverse=True)
 
 
+@lru_cache(1024)
 def nanoseconds(text: str) -> int:
     """Of an alert's time, to the microsecond."""
     return as_nanoseconds(datetime.fromisoformat(text), "UTC")

@@ -12,6 +12,7 @@ from stream_anomaly.engine.observer import Observer, SliceValues
 from stream_anomaly.engine.readings import Reading
 from stream_anomaly.engine.scores import Scored
 from stream_anomaly.engine.series import Series
+from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Ints
 from stream_anomaly.ui.blame import marked
 from stream_anomaly.ui.chart import POINT, ChartPoints
@@ -133,10 +134,9 @@ def downsampled(points: ChartPoints, budget: int, growing: bool = False) -> Char
     """
     if not len(points):
         return points
-    bounds, odd = _bounds(points), points["anomaly"]
+    bounds, odd = _bounds(points), points["anomaly"].copy()
     place = points["chart"] << 40 | points["position"]
     if odd.sum() > budget // 2:
-        odd = odd.copy()
         odd[odd] = _bin_extremes(points.compress(odd), "score", budget // 2)
     budget = max(budget - int(odd.sum()), budget // 4)
     kept = _bin_extremes(points, "value", budget)
@@ -155,10 +155,22 @@ def _bin_extremes(points: ChartPoints, figure: str, budget: int) -> Flags:
 
 
 def _merged(parts: list[ChartPoints]) -> ChartPoints:
-    """In order of chart. It empties the list, so that memory holds two copies and not three."""
-    points = concatenated(parts)
-    parts.clear()
-    return points.take(points["chart"].argsort(kind="stable"))
+    """In order of chart. It empties the list, which frees each part once it is copied."""
+    counts = np.zeros(max((int(part["chart"][-1]) + 1 for part in parts if len(part)), default=0), np.int64)
+    for part in parts:
+        counts += np.bincount(part["chart"], minlength=len(counts))
+    points, places = np.empty(counts.sum(), POINT), counts.cumsum() - counts
+    while parts:
+        _spread(parts.pop(0), places, points)
+    return points
+
+
+@kernel
+def _spread(part: ChartPoints, places: Ints, points: ChartPoints) -> None:
+    """`places` has the next free one of each chart."""
+    for point in part:
+        points[places[point.chart]] = point
+        places[point.chart] += 1
 
 
 def concatenated(parts: list[ChartPoints]) -> ChartPoints:

@@ -71,7 +71,11 @@ class Fields:
         for name, rests in _by_first(fields).items():
             inner, own = list(filter(None, rests)), (*parent, name)
             kinds[name] = (
-                Any if self._filled.get(own) else self._strict_type(inner, own) | None if inner else None
+                msgspec.Raw
+                if self._filled.get(own)
+                else self._strict_type(inner, own) | None
+                if inner
+                else None
             )
         return _struct(kinds, forbid_unknown_fields=True)
 
