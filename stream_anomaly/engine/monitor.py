@@ -120,7 +120,7 @@ class Monitor:
         self.slices = None
         if own.dimensions and self.buckets:
             outlets = (self.alerts, self.readings, self.suppression, self.observers)
-            self.slices = Slices(config, own, self.buckets, self._bucket_expiry, outlets)
+            self.slices = Slices(config, own, self.buckets, self._bucket_expiry, *outlets)
         row_bytes = self.judge.row_bytes + sum(own.state.itemsize for own in self.adjustments.values())
         row_bytes += self.slices.series_bytes if self.slices else 0
         self._most_series = own.memory // (row_bytes + _BOOKKEEPING_BYTES)

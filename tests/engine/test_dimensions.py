@@ -377,3 +377,30 @@ def test_the_beginning_of_a_first_burst_is_not_its_baseline():
     frame.loc[frame.time < at(LATE + 2, "15min"), "failed"] //= 20
     monitor = FAILURES | {"agg": "sum", "per": None, "alert": {"above": 9}}
     assert pages(alerts_of(monitor, frame)) == [("up", [{"country": "FR"}])]
+
+
+def test_at_the_memory_limit_too_batches_do_not_decide_which_slices_are_watched():
+    frame = requests(6000, 30).assign(tenant=lambda own: (own.index % 4).astype(str))
+    frame["user"] = (np.arange(len(frame)) // 4 % 7 + np.arange(len(frame)) // 40).astype(str)
+    monitor = {"key": "tenant", "every": "1m", "dimensions": "user", "detector": Z, "memory": "1.5MB"}
+    sizes = [
+        [len(own) for name, own in fed(monitor, frame, step)[1].save().items() if name.endswith("/profiles")]
+        for step in (70, 6000)
+    ]
+    assert sizes[0] == sizes[1] and 16 < min(sizes[0]) < 80
+
+
+@pytest.mark.parametrize("agg", ["sum", "mean"])
+def test_negative_values_are_sliced_like_their_mirror_image(agg):
+    frame = shop(("views", "country == 'NL'", LATE, 12, 0.2))
+    up, down = (alerts_of(VIEWS | {"agg": agg}, frame.assign(views=sign * frame.views)) for sign in (1, -1))
+    assert (pages(up), pages(down)) == ([("down", [{"country": "NL"}])], [("up", [{"country": "NL"}])])
+    assert (down[0].time, down[0].value) == (up[0].time, pytest.approx(-up[0].value))
+    assert down[0].lower < down[0].expected < down[0].upper < down[0].value
+
+
+def test_a_slice_whose_sum_turns_negative_shows_that_sum():
+    frame = shop()
+    frame.loc[(frame.country == "NL") & (frame.time >= at(LATE, "15min")), "views"] = -30
+    alerts = alerts_of(VIEWS, frame)
+    assert (pages(alerts), alerts[0].value) == ([("down", [{"country": "NL"}])], -90)

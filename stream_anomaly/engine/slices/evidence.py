@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from stream_anomaly.engine.slices.records import TINY
+
 
 def deviance(observed: Any, expected: Any) -> Any:
     """Twice the log-likelihood ratio of Poisson counts: about the square of a z-score."""
-    expected = np.maximum(expected, 1e-100)
-    return 2 * (observed * np.log(np.maximum(observed, 1e-100) / expected) - observed + expected)
+    expected = np.maximum(expected, TINY)
+    return 2 * (observed * np.log(np.maximum(observed, TINY) / expected) - observed + expected)
 
 
 def share_of(change: float, whole_change: float) -> float:

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
+from stream_anomaly.engine.slices.episode_state import Member
 from stream_anomaly.engine.slices.evidence import share_of
 from stream_anomaly.engine.slices.table import SliceTable
-from stream_anomaly.engine.slices.tracked import Member
 
 EXPLAINS = 0.6  # the least share of the total's change
 

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.engine.aggregates import Aggregate
 from stream_anomaly.engine.arrivals import bounds_of
-from stream_anomaly.engine.slices.events import Events
+from stream_anomaly.engine.slices.open_buckets import Events
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
 
@@ -36,7 +36,7 @@ def measure(
             amounts.flat[used] = Aggregate(aggregate).reduce(values[:, None], cells).ravel()
             amounts *= weights
     usable = np.isfinite(amounts) & np.isfinite(weights) & (weights > 0)
-    return np.where(usable, amounts.clip(0), 0.0), np.where(usable, weights, 0.0)
+    return np.where(usable, amounts, 0.0), np.where(usable, weights, 0.0)
 
 
 @kernel

@@ -26,7 +26,7 @@ def moved(table: SliceTable, every: int, finding: Finding, in_incidents: Sequenc
     rows, slices = table.slices["parents"][finding.row], table.slices
     # Of a pair's values, the one that has gone further from its lasting share.
     grown = (slices["recent"] + table.segments["observed"][:, LATEST])[rows] / (
-        slices["lasting"][rows] + TINY
+        slices["weekly_amount"][rows] + TINY
     )
     row = int(rows[grown.argmax() if finding.rises else grown.argmin()])
     group = _Dimension(table, every, finding, row, in_incidents).moved()
@@ -40,7 +40,7 @@ def _is_gradual(table: SliceTable, finding: Finding) -> bool:
     own, sign = finding.segment, 1 if finding.rises else -1
     change, expected = (own["observed"] - own["expected"]) / own["buckets"], own["expected"] / own["buckets"]
     noise = np.sqrt(table.slices["dispersion"][finding.row] * expected / (1 - RECENT**2))
-    return bool(sign * own["lead"] > max(abs(change) / 3, 2 * noise))
+    return bool(sign * own["prior_trend"] > max(abs(change) / 3, 2 * noise))
 
 
 class _Dimension:
@@ -62,7 +62,7 @@ class _Dimension:
         self._forecast = slices["forecast"] / (slices["forecast"][values].sum() or 1)
         flat = latest["whole"][row] * slices["level"] * slices["amount"] / slices["base"].clip(TINY)
         rhythm = np.where(self._is_young | (flat == 0), 1, slices["forecast"] / flat.clip(TINY))
-        self._lasting = slices["lasting"] / (slices["lasting"][0] or 1) * rhythm.clip(0.1, 10)
+        self._lasting = slices["weekly_amount"] / (slices["weekly_amount"][0] or 1) * rhythm.clip(0.1, 10)
 
         self._is_gradual = _is_gradual(table, finding)
         self._is_under_way = self._is_gradual or (

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from stream_anomaly.engine.slices.episode_state import Episode
 from stream_anomaly.engine.slices.evidence import deviance
 from stream_anomaly.engine.slices.findings import EXPLAINS, Finding
 from stream_anomaly.engine.slices.records import FALL, LATEST, MATURE, RISE, TINY, UNUSUAL, Rules
 from stream_anomaly.engine.slices.segments import evidences
 from stream_anomaly.engine.slices.table import SliceTable
-from stream_anomaly.engine.slices.tracked import Episode
 from stream_anomaly.points import Flags, Floats
 
 _PER_PAIR = 1.03  # of a value and a pair that explain as much, the smaller slice is the cause
@@ -18,6 +18,9 @@ _NEARLY_ALL = 0.9  # a pair with this much of one of its values says no more tha
 _MOSTLY = 0.75  # a value that is expected to have more of the whole is no cause for having it all
 _GUESSED = 0.5  # the share of a value without a history
 _CHANCE = 0.05
+_MARGIN = 1.25  # a power on the factor by which an episode may move another slice
+_PER_REDUNDANT_PAIR = 0.8
+_OLD = 30  # buckets
 
 
 def unexplained(table: SliceTable, rules: Rules, episodes: Sequence[Episode]) -> Floats:
@@ -37,9 +40,9 @@ def unexplained(table: SliceTable, rules: Rules, episodes: Sequence[Episode]) ->
                 factors = np.stack(
                     (np.where(most > 0, member.factor, 1), np.where(least < 1, 1 / member.factor, 1))
                 )
-            lower *= factors.min(axis=0).clip(None, 1) ** 1.25
-            upper *= factors.max(axis=0).clip(1) ** 1.25
-            settled[least > 0.9, RISE if episode.rises else FALL] = True
+            lower *= factors.min(axis=0).clip(None, 1) ** _MARGIN
+            upper *= factors.max(axis=0).clip(1) ** _MARGIN
+            settled[least > _NEARLY_ALL, RISE if episode.rises else FALL] = True
     evidence = np.zeros(table.segments.shape)
     evidences(table.slices, table.segments, lower, upper, evidence)
     evidence[:, :LATEST][settled] = 0
@@ -50,7 +53,7 @@ def unexplained(table: SliceTable, rules: Rules, episodes: Sequence[Episode]) ->
 
 def explains_total(table: SliceTable, rises: bool) -> Any:
     own = table.segments
-    change = own["observed"] - own["usual"] * own["expected"] / own["whole"].clip(1e-100)
+    change = own["observed"] - own["usual"] * own["expected"] / own["whole"].clip(TINY)
     whole = own["whole"] - own["usual"]
     same_way = ((own["observed"] > own["expected"]) == rises) & ((whole > 0) == rises)
     return same_way & (change * whole > EXPLAINS * whole**2)
@@ -70,11 +73,11 @@ def best(table: SliceTable, rules: Rules, evidence: Floats, allowed: Flags, thre
     level = own["usual"] / own["whole"]
     fit[deviance(rest, rest_expected * level) > deviance(own["observed"], own["expected"] * level)] /= 2
     parents, size = table.slices["parents"][rows], table.slices["size"]
-    is_pair, part = parents[:, 0] != rows, size[rows] / size[parents].min(axis=1).clip(1e-100)
-    fit[is_pair] *= np.where(part > _NEARLY_ALL, 0.8, _PER_PAIR)[is_pair]
+    is_pair, part = parents[:, 0] != rows, size[rows] / size[parents].min(axis=1).clip(TINY)
+    fit[is_pair] *= np.where(part > _NEARLY_ALL, _PER_REDUNDANT_PAIR, _PER_PAIR)[is_pair]
     # Old segments of other events must not displace the one that has just become clear.
     trigger = np.unravel_index(np.where(allowed, evidence, 0).argmax(), evidence.shape)
-    fit[own["started"] < table.segments[trigger]["started"] - 30 * rules.every] /= 2
+    fit[own["started"] < table.segments[trigger]["started"] - _OLD * rules.every] /= 2
     row, side = int(rows[fit.argmax()]), int(sides[fit.argmax()])
     latest, chosen = table.segments[row, LATEST], table.segments[row, side]
     is_alike = (latest["observed"] > latest["expected"]) == (chosen["observed"] > chosen["expected"])
@@ -83,12 +86,12 @@ def best(table: SliceTable, rules: Rules, evidence: Floats, allowed: Flags, thre
     return Finding(row, side, float(evidence[allowed].max()), table.segments[row, side].copy())
 
 
-def holding_all(table: SliceTable, rules: Rules) -> list[Finding]:
+def dominant_newcomers(table: SliceTable, rules: Rules) -> list[Finding]:
     """A value without a baseline that holds nearly all of the latest bucket, or two that hold all of it."""
     own, is_new = table.segments[:, LATEST], table.slices["seen"] < MATURE
     # What a new value has learnt may be no more than the beginning of this burst.
     shares = np.where(is_new & rules.is_total, _GUESSED, own["expected"] / own["whole"].clip(TINY))
-    holds = table.singles & (table.codes.max(axis=1) >= 0) & (is_new | (own["buckets"] == 0))
+    holds = table.values & (is_new | (own["buckets"] == 0))
     rows = np.flatnonzero(holds & (own["observed"] > _NEARLY_ALL * own["whole"]) & (shares < _MOSTLY))
     rows = rows[np.lexsort((shares[rows], -own["observed"][rows]))]
     rows = rows[: max(min(np.sum(own["observed"][rows] == own["whole"][rows]), 2), 1)]
@@ -96,7 +99,7 @@ def holding_all(table: SliceTable, rules: Rules) -> list[Finding]:
     return [Finding(row, LATEST, 0, own[row]) for row in rows.tolist() if chance < _CHANCE]
 
 
-def companions(
+def masked_by_first(
     table: SliceTable, episodes: Sequence[Episode], episode: Episode, first: Finding
 ) -> list[Finding]:
     """Adds the dimension's other values that have changed too, which the first one's change hides."""

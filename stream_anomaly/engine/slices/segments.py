@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from stream_anomaly.engine.slices.evidence import deviance
 from stream_anomaly.engine.slices.records import LATEST, MATURE, RISE, TINY, UNUSUAL
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Floats
@@ -14,16 +14,13 @@ _COMMON_NOISE = 0.05  # of the whole's level
 _NEWCOMER = 0.05  # the least part of the whole with which one counts
 _SMALLEST = 0.001  # the least part of the whole whose fall counts
 
-
-@inline
-def _deviance(observed: float, expected: float) -> float:
-    return 2 * (observed * float(np.log(max(observed, TINY) / max(expected, TINY))) - observed + expected)
+_deviance = inline(deviance)
 
 
 @kernel
 def noisy_deviance(observed: float, expected: float, dispersion: float) -> float:
     """Against an expectation that is itself uncertain."""
-    return _deviance(max(observed, 0.0), expected) / (dispersion + _COMMON_NOISE**2 * expected)
+    return float(_deviance(max(observed, 0.0), expected) / (dispersion + _COMMON_NOISE**2 * expected))
 
 
 @kernel
@@ -54,12 +51,12 @@ def is_judged(slices: NDArray[Any], row: int, segment: Any, rises: bool) -> bool
     if own["seen"] >= MATURE:
         return bool(rises or _has_fallen(segment, own["dispersion"]))
     if not rises:
-        return bool(own["on_trial"] and segment["expected"] > _NEWCOMER / 5 * segment["whole"])
+        return bool(own["is_compared"] and segment["expected"] > _NEWCOMER / 5 * segment["whole"])
     # Any share is new to a new value, so it counts only if it adds to the whole.
     adds = segment["whole"] > segment["usual"]
     adds = adds and noisy_deviance(segment["whole"], segment["usual"], own["dispersion"]) > UNUSUAL
     is_large = segment["observed"] > _NEWCOMER * segment["whole"]
-    return bool(is_large and own["parents"][0] == row and (adds or own["on_trial"]))
+    return bool(is_large and own["parents"][0] == row and (adds or own["is_compared"]))
 
 
 @kernel
@@ -80,12 +77,13 @@ def evidences(
 def extend(segment: Any, latest: Any, step: float, clipped: float, edge: float) -> None:
     kept = 1.0 if segment["buckets"] else 0.0
     if not segment["buckets"]:
-        segment["started"], segment["lead"] = latest["started"], latest["lead"]
+        segment["started"], segment["prior_trend"] = latest["started"], latest["prior_trend"]
     segment["buckets"] += 1
     segment["cusum"] += step
     segment["clipped"] = kept * segment["clipped"] + clipped
     segment["edge"] = kept * segment["edge"] + edge
     segment["observed"] = kept * segment["observed"] + latest["observed"]
+    segment["deficit"] = kept * segment["deficit"] + latest["deficit"]
     segment["weight"] = kept * segment["weight"] + latest["weight"]
     segment["expected"] = kept * segment["expected"] + latest["expected"]
     segment["whole"] = kept * segment["whole"] + latest["whole"]

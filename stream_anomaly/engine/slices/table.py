@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.engine.keys import combined
-from stream_anomaly.engine.slices.events import OTHER_CODE, Codes, Events
-from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, State
+from stream_anomaly.engine.slices.open_buckets import OTHER_CODE, Codes, Events
+from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, TINY, State
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name
 
 ANY, POOLED = -1, -2  # in place of a value's code
-MOST_VALUES = 250  # of one dimension
-MOST_SLICES = 2_000
+_MOST_VALUES = 250  # of one dimension
+_MOST_SLICES = 2_000
 SLICE_BYTES = SLICE.itemsize + 3 * SEGMENT.itemsize + SLOTS * HOUR_SLOT.itemsize
 
 _SMALLEST_PAIR = 0.001  # of all events, were its two values independent
@@ -23,12 +23,12 @@ _REPLACEMENTS = 2  # in one bucket and dimension
 _BURST = 10  # events in a bucket, with which a value replaces any that is smaller in the long run
 
 
-class Allowance:
+class Budget:
     """How many slices a monitor's series may have. Each is sure of a few, and all share the rest."""
 
     def __init__(self, memory: int, dimensions: int) -> None:
         self.fewest = 16 * dimensions
-        self.most = min(max(memory // SLICE_BYTES, self.fewest), MOST_SLICES)
+        self.most = min(max(memory // SLICE_BYTES, self.fewest), _MOST_SLICES)
         self._shared = memory // SLICE_BYTES
 
     def spare(self, count: int) -> int:
@@ -42,17 +42,26 @@ class Allowance:
 class SliceTable:
     """Row 0 is the total, and the next rows are the dimensions' pools."""
 
-    def __init__(self, dimensions: int, allowance: Allowance) -> None:
-        self._dimensions, self._most, self._allowance = dimensions, allowance.most, allowance
+    def __init__(self, dimensions: int, budget: Budget) -> None:
+        self._dimensions, self._most, self._budget = dimensions, budget.most, budget
         self._rows: dict[tuple[int, ...], int] = {}
         self.codes = np.zeros((0, dimensions), np.int64)
         self.slices, self.segments = np.zeros(0, SLICE), np.zeros((0, 3), SEGMENT)
         self.profiles = np.zeros((0, SLOTS), HOUR_SLOT)
-        self._change(added=np.where(np.eye(dimensions + 1, dimensions, -1), POOLED, ANY))
+        self.clear()
+
+    def clear(self) -> None:
+        total_and_pools = np.where(np.eye(self._dimensions + 1, self._dimensions, -1), POOLED, ANY)
+        self._change(total_and_pools, kept=np.zeros(len(self.codes), np.bool_))
 
     @property
     def state(self) -> State:
         return self.slices, self.segments, self.profiles
+
+    @property
+    def values(self) -> Flags:
+        """The slices that are one value of one dimension: not the total, a pool or a pair."""
+        return np.asarray(self.singles & (self.codes.max(axis=1) >= 0))
 
     def find(self, codes: Sequence[int]) -> int | None:
         return self._rows.get(tuple(codes))
@@ -68,8 +77,8 @@ class SliceTable:
     def admit(self, events: Events, pooled: Flags) -> bool:
         """Takes the largest of a bucket's pooled values, into free places or those of smaller values."""
         kept, added = np.ones(len(self.codes), np.bool_), [self.codes[:0]]
-        most = min(MOST_VALUES, self._most // (2 * self._dimensions))
-        spare = self._allowance.spare(len(self.codes)) // self._dimensions
+        most = min(_MOST_VALUES, self._most // (2 * self._dimensions))
+        spare = self._budget.spare(len(self.codes)) // self._dimensions
         pooled = pooled & (events.codes != OTHER_CODE)
         for dimension in np.flatnonzero(pooled.any(axis=0)).tolist():
             codes = events.codes[pooled[:, dimension], dimension]
@@ -91,17 +100,16 @@ class SliceTable:
 
     def review(self, idle_before: int) -> None:
         """Forgets the values that have gone, and adds the pairs that have enough events."""
-        own, singles = self.slices, self.singles & (self.codes.max(axis=1) >= 0)
-        gone = singles & (own["last"] < idle_before)
-        self._change(self.codes[:0], ~gone[own["parents"]].any(axis=1))
+        gone = self.values & (self.slices["last"] < idle_before)
+        self._change(self.codes[:0], ~gone[self.slices["parents"]].any(axis=1))
         own = self.slices
-        ready = np.flatnonzero(self.singles & (self.codes.max(axis=1) >= 0) & (own["seen"] >= MATURE))
+        ready = np.flatnonzero(self.values & (own["seen"] >= MATURE))
         size, dimension = own["size"][ready], own["dimension"][ready]
         sizes = np.outer(size, size) * (dimension[:, None] < dimension)
         watched = own["parents"][~self.singles]
         sizes[*np.searchsorted(ready, watched).T] = 0
         first, second = np.nonzero(sizes >= _SMALLEST_PAIR)
-        free = min(max(self._most // 2 - len(watched), 0), self._allowance.spare(len(self.codes)) // 2)
+        free = min(max(self._most // 2 - len(watched), 0), self._budget.spare(len(self.codes)) // 2)
         largest = np.argsort(-sizes[first, second], kind="stable")[:free]
         self._change(np.maximum(self.codes[ready[first[largest]]], self.codes[ready[second[largest]]]))
 
@@ -110,15 +118,15 @@ class SliceTable:
         parents, least, most = self.slices["parents"], np.ones(len(amounts)), np.ones(len(amounts))
         for single in set(parents[row].tolist()):
             dimension = self.slices["dimension"][single]
-            given = np.full(len(amounts), min(amounts[single] / max(amounts[0], 1e-100), 1.0))
+            given = np.full(len(amounts), min(amounts[single] / max(amounts[0], TINY), 1.0))
             pairs = np.flatnonzero(~self.singles & (parents == single).any(axis=1))
             others = parents[pairs].sum(axis=1) - single
-            given[others] = (amounts[pairs] / amounts[others].clip(1e-100)).clip(0, 1)
+            given[others] = (amounts[pairs] / amounts[others].clip(TINY)).clip(0, 1)
             fewest = given
             if not len(pairs):  # a larger value may hold all of it or none, as a platform does of a version
                 is_larger = (amounts > amounts[single]) & (self.codes != ANY).any(axis=1)
                 fewest = np.where(is_larger, 0, given)
-                given = np.where(is_larger, amounts[single] / amounts.clip(1e-100), given)
+                given = np.where(is_larger, amounts[single] / amounts.clip(TINY), given)
             own = self.codes[:, dimension]
             least *= np.where(own == ANY, fewest[parents].min(axis=1), own == own[single])
             most *= np.where(own == ANY, given[parents].max(axis=1), own == own[single])
@@ -145,7 +153,7 @@ class SliceTable:
         return True
 
     def _index(self) -> None:
-        self._allowance.record(len(self._rows), len(self.codes))
+        self._budget.record(len(self._rows), len(self.codes))
         self._rows = {codes: row for row, codes in enumerate(map(tuple, self.codes.tolist()))}
         named = self.codes != ANY
         self.singles = named.sum(axis=1) < 2
@@ -160,11 +168,9 @@ class SliceTable:
 
 def _extended(array: NDArray[Any], rows: Ints, more: int) -> NDArray[Any]:
     out = np.zeros((len(rows) + more, *array.shape[1:]), array.dtype)
-    # As bytes, since NumPy copies records field by field.
-    if len(rows):
-        out.view(np.uint8).reshape(len(out), -1)[: len(rows)] = array.view(np.uint8).reshape(len(array), -1)[
-            rows
-        ]
+    if len(rows):  # as bytes, since NumPy copies records field by field
+        source, target = (own.view(np.uint8).reshape(len(own), -1) for own in (array, out))
+        target[: len(rows)] = source[rows]
     return out
 
 

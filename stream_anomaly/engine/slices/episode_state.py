@@ -31,7 +31,7 @@ class Episode(msgspec.Struct):
     rest_usual: float = 0
 
 
-class Tracked(msgspec.Struct):
+class EpisodeState(msgspec.Struct):
     episodes: list[Episode] = []
     past: list[Occurrence] = []
     last: Episode | None = None  # the incident that ended last

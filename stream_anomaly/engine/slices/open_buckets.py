@@ -36,7 +36,7 @@ class Events(NamedTuple):
         )
 
 
-class Waiting:
+class OpenBuckets:
     def __init__(self, dimensions: int, folds: bool, has_hashes: bool, memory: int) -> None:
         self.names = KeyIndex([(OTHER,)])  # of all dimensions' values
         self._folds, self._has_hashes, self._memory = folds, has_hashes, memory
@@ -85,10 +85,10 @@ class Waiting:
             self._parts, self._unfolded = [_folded(self._sorted())], 0
 
     @property
-    def is_untidy(self) -> bool:
+    def needs_compaction(self) -> bool:
         return len(self.names) > 2 * self._names_in_use + _SPARE_NAMES or self._bytes > self._memory
 
-    def tidy(self, watched: Ints) -> None:
+    def compact(self, watched: Ints) -> None:
         """Frees unused names. Past its memory, it pools the small values and then keeps a sample."""
         if self._bytes > self._memory and self._folds:
             self._parts, self._unfolded = [_folded(self._sorted())], 0
