@@ -4,6 +4,7 @@ of memory and disk.
 python -m benchmarks.checkpoint [SERIES]
 """
 
+import gc
 import resource
 import sys
 import tempfile
@@ -56,7 +57,7 @@ def mature_state(series):
 def reads(series, at_once):
     """Each series has a point a minute: all at once, as when buckets close, or spread over the minute."""
     parts = np.array_split(random.permutation(series), 1 if at_once else MINUTE // STEP)
-    for minute in count(START + at_once * 10 * MINUTE, MINUTE):
+    for minute in count(START + at_once * 3 * MINUTE, MINUTE):
         for place, keys in enumerate(parts):
             yield rows_of(np.full(len(keys), now := minute + place * STEP), keys), now
 
@@ -74,6 +75,7 @@ def begin(checkpointer):
 
 
 def main(series=100_000):
+    gc.set_threshold(100_000)  # as `run` does
     saved, size = mature_state(series)
     with tempfile.TemporaryDirectory() as path, closing(StateFolder(Path(path), threading.Event())) as folder:
         checkpointer = Checkpointer(CONTENT, CONFIG, folder, Delivery(CONFIG, [], folder))

@@ -1,15 +1,16 @@
 """A detector's arrays for all series. They grow in segments, without copying, and are saved in blocks."""
 
+import threading
 from bisect import bisect_right
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from stream_anomaly.engine.arrivals import grown
-from stream_anomaly.engine.deferred import DeferredCopy
+from stream_anomaly.engine.deferred import DeferredCopy, Spares
 from stream_anomaly.engine.pages import copy_pages, sparse_copy, untouched
 from stream_anomaly.points import Ints, Saved, State
 
@@ -29,6 +30,8 @@ class Blocks:
         self._series = 0
         self._saved = np.zeros(0, np.bool_)  # whether each block is as at the last save with `changed_only`
         self._deferred: dict[tuple[int, str], DeferredCopy] = {}  # by block and name, until they are read
+        self._may_read = threading.Event()
+        self._may_read.set()
 
     def __len__(self) -> int:
         return self._series
@@ -53,11 +56,21 @@ class Blocks:
                     stack.enter_context(copy.changing(series % self._rows))
             return change(state, series - start)
 
+    @contextmanager
+    def with_all_cores(self) -> Iterator[None]:
+        """Meanwhile the thread that writes a checkpoint starts on no further block."""
+        self._may_read.clear()
+        try:
+            yield
+        finally:
+            self._may_read.set()
+
     def save(self, changed_only: bool) -> Saved:
         """Each block is named by its first series. With `changed_only`, the copies are deferred."""
         if changed_only and self._deferred:
             raise RuntimeError("the last save has not been read")
         saved: dict[str, Any] = {}
+        spares = {name: Spares(self._rows) for name in self.row}
         for block, first in enumerate(range(0, self._series, self._rows)):
             state, start = self._segment(first)
             for name, array in state.items():
@@ -68,7 +81,9 @@ class Blocks:
                     own = None
                 else:
                     key = block, name
-                    own = self._deferred[key] = DeferredCopy(own, partial(self._deferred.pop, key))
+                    own = self._deferred[key] = DeferredCopy(
+                        own, partial(self._deferred.pop, key), spares[name], self._may_read
+                    )
                 saved[f"{first}/{name}"] = own
             self._saved[block] |= changed_only
         return saved

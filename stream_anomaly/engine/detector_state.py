@@ -86,7 +86,7 @@ class DetectorState:
                 self._judge_runs(points, out, runs)
         else:
             even = points.bounds.searchsorted(np.arange(_PARTS) * len(points.time) // _PARTS).tolist()
-            with ThreadPoolExecutor(_THREADS, "judge") as threads:
+            with self._blocks.with_all_cores(), ThreadPoolExecutor(_THREADS, "judge") as threads:
                 list(threads.map(partial(self._judge_runs, points, out), pairwise(sorted({*cuts, *even}))))
         return out
 
