@@ -16,7 +16,8 @@ from stream_anomaly.engine.slices.records import (
     Rules,
     State,
 )
-from stream_anomaly.jit import inline, kernel
+from stream_anomaly.engine.slices.uncounted import uncounted_kernel
+from stream_anomaly.jit import inline
 from stream_anomaly.points import Floats
 
 AMOUNT, DAILY_FORECAST, WEEKLY_FORECAST = range(3)  # the sums of a dimension's values
@@ -61,7 +62,7 @@ def _dispersion(own: Any, total: Any, rules: Rules, unit: float) -> float:
     return float((own["squares"] + prior) / max(own["variance"] + prior, TINY) * (1 + 5 / own["seen"]))
 
 
-@kernel
+@uncounted_kernel
 def forecast(state: State, rules: Rules, batch: Batch, bucket: int, sums: Floats) -> None:
     """Adds up, for each dimension, its values' amounts and their two forecasts.
 

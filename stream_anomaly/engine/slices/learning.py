@@ -22,6 +22,7 @@ from stream_anomaly.engine.slices.records import (
     Rules,
     State,
 )
+from stream_anomaly.engine.slices.uncounted import uncounted_kernel
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Ints
 
@@ -90,7 +91,7 @@ def _learn_recent(own: Any, amount: float, base: float, expected: float, held: b
     own["trend"] = RECENT * own["trend"] + amount - expected
 
 
-@kernel
+@uncounted_kernel
 def learn(state: State, rules: Rules, batch: Batch, bucket: int, held: bool) -> None:
     """While an incident is open the baseline is `held`, but for the weekly profile, which only widens it."""
     slices, segments, profiles = state

@@ -24,6 +24,7 @@ from stream_anomaly.engine.slices.records import (
     State,
 )
 from stream_anomaly.engine.slices.segments import evidence_of, extend, is_judged
+from stream_anomaly.engine.slices.uncounted import uncounted_kernel
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.points import Floats
 
@@ -39,9 +40,9 @@ _BURSTY = 3  # a dispersion, from which counts are clipped too
 @kernel
 def score_until_unusual(state: State, rules: Rules, batch: Batch, start: int, stop_at_once: bool) -> int:
     """Scores and learns buckets, until one needs to be examined. That one is scored, but not learnt."""
-    threshold = threshold_of(rules, len(state[0]))
+    threshold, sums = threshold_of(rules, len(state[0])), np.empty((len(state[0]), 3))
     for bucket in range(start, len(batch.time)):
-        strongest = _score(state, rules, batch, bucket)
+        strongest = _score(state, rules, batch, bucket, sums)
         if stop_at_once or batch.unusual[bucket] or strongest > threshold:
             return bucket
         learn(state, rules, batch, bucket, False)
@@ -54,11 +55,11 @@ def threshold_of(rules: Rules, slices: int) -> float:
     return float(rules.threshold + 2 * np.log(slices))
 
 
-@kernel
-def _score(state: State, rules: Rules, batch: Batch, bucket: int) -> float:
+@uncounted_kernel
+def _score(state: State, rules: Rules, batch: Batch, bucket: int, sums: Floats) -> float:
     """Returns the strongest evidence."""
     slices, segments, _ = state
-    sums, strongest = np.zeros((len(slices), 3)), 0.0
+    sums[:], strongest = 0.0, 0.0
     forecast(state, rules, batch, bucket, sums)
     is_ready, has_sizes = slices[0]["buckets"] >= WARM_UP, not rules.counts or slices[0]["fractional"]
     for row in range(1, len(slices)):
