@@ -22,7 +22,7 @@ from stream_anomaly.zone import to_local
 
 _THREADS = min(os.cpu_count() or 1, 4)
 _POINTS_FOR_THREADS = 30_000
-_PARTS = 4 * _THREADS  # so that a thread that shares its core takes fewer
+_PART = 7_500  # points; so that the threads end together, also where one shares its core
 
 
 class DetectorState:
@@ -85,7 +85,7 @@ class DetectorState:
             for runs in pairwise(cuts):
                 self._judge_runs(points, out, runs)
         else:
-            even = points.bounds.searchsorted(np.arange(_PARTS) * len(points.time) // _PARTS).tolist()
+            even = points.bounds.searchsorted(np.arange(0, len(points.time), _PART)).tolist()
             with self._blocks.with_all_cores(), ThreadPoolExecutor(_THREADS, "judge") as threads:
                 list(threads.map(partial(self._judge_runs, points, out), pairwise(sorted({*cuts, *even}))))
         return out

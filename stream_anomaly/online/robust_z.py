@@ -60,6 +60,9 @@ def _judge(state: NDArray[Any], windows: Floats, threshold: float, points: Point
         for i in range(points.bounds[run], points.bounds[run + 1]):
             value = points.values[i, 0]
             fractions |= value != np.floor(value)
+            # Asked early, these are answered while the MAD is found.
+            place = rank(ordered, size, value)
+            hole = rank(ordered, size, recent[oldest]) if size == window else size
             if size >= warm_up:
                 centre = median(ordered, size)
                 distance, start = mad(ordered, size, centre, start)
@@ -77,7 +80,7 @@ def _judge(state: NDArray[Any], windows: Floats, threshold: float, points: Point
                 out.lower[i, 0], out.upper[i, 0] = lower, centre + threshold * scale
                 if is_outage(value, lower):
                     continue
-            replace(ordered, size, rank(ordered, size, recent[oldest]) if size == window else size, value)
+            replace(ordered, hole, place, value)
             recent[oldest] = value
             oldest = oldest + 1 if oldest + 1 < window else 0
             size = min(size + 1, window)

@@ -1,6 +1,10 @@
 """The exact median and MAD of a sliding window, whose values are kept in ascending order."""
 
+from typing import Any
+
 import numpy as np
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from stream_anomaly.jit import inline
 from stream_anomaly.points import Floats
@@ -21,17 +25,26 @@ def rank(ordered: Floats, size: int, value: float) -> int:
 
 
 @inline
-def replace(ordered: Floats, size: int, hole: int, value: float) -> None:
-    """Drops the value at `hole` and puts `value` in its place in the order. A hole at `size` adds a value."""
-    place = rank(ordered, size, value)
-    if place > hole:
-        place -= 1
-        for i in range(hole, place):
-            ordered[_at(i)] = ordered[_at(i + 1)]
-    else:
-        for i in range(hole, place, -1):
-            ordered[_at(i)] = ordered[_at(i - 1)]
+def replace(ordered: Floats, hole: int, place: int, value: float) -> None:
+    """Drops the value at `hole`, and adds one whose rank is `place`. A hole past the last drops none."""
+    rises = int(place > hole)
+    place -= rises
+    low = min(place, hole)
+    _move(ordered, low + 1 - rises, low + rises, abs(place - hole))
     ordered[_at(place)] = value
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _move(_: Any, array: Any, to: Any, start: Any, count: Any) -> Any:
+    """C's memmove, which spares a branch on the direction that no processor can predict."""
+
+    def code(context: Any, builder: Any, signature: Any, given: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, given[0]).data
+        cgutils.raw_memmove(
+            builder, builder.gep(data, given[1:2]), builder.gep(data, given[2:3]), given[3], 8
+        )
+
+    return types.void(array, types.intp, types.intp, types.intp), code
 
 
 @inline
