@@ -248,7 +248,8 @@ def _expect_next(own: Any, rules: Rules, time: int, events: float) -> None:
         if step:
             _bound_rate(own, step)
             timeout = max(_TIMEOUT_STEPS * step, _SHORTEST_TIMEOUT, routine + routine // 2)
-            if (chance := _chance_gap(own)) > timeout:
+            chance = _chance_gap(own)
+            if chance > timeout:
                 timeout = max(timeout, chance // step * step)
     own["timeout"], own["due"] = timeout, time + timeout if timeout else NEVER
     own["expiry"] = expiry_of(rules, rules.every or step or (time - own["first"]) // max(own["points"], 1))
