@@ -24,6 +24,7 @@ from tests.spark.cases import (
     views,
 )
 from tests.stored import cases as stored
+from tests.stored import format_2
 from tests.stored.test_format_1 import STORED, assert_goes_on
 
 pytestmark = [needs_spark, pytest.mark.filterwarnings("ignore::FutureWarning")]
@@ -145,21 +146,28 @@ def test_a_fault_that_a_task_finds_is_one_line(spark, cli, tmp_path):
     assert ran.err.splitlines()[-1].startswith("error: a.csv and b.csv overlap in time")
 
 
-def test_a_checkpoint_of_format_1_goes_on(spark, tmp_path):
-    checkpoint, found = shutil.copytree(STORED / "spark", tmp_path / "checkpoint"), []
+def resumed(spark, tmp_path, stored_folder, content):
+    """The alerts of the later rows."""
+    checkpoint = shutil.copytree(stored_folder / "spark", tmp_path / "checkpoint")
     folder = write(stored.rows(stored.SAVED), tmp_path / "rows" / "later.parquet").parent
     write(stored.rows(0, stored.SAVED), folder / "1.parquet")
     log = checkpoint / "sources" / "0" / "0"  # Spark's list of the files that it has read, by their paths
-    log.write_text(log.read_text().replace("/tmp/format-1/rows", str(folder)))
+    log.write_text(log.read_text().replace(f"/tmp/{stored_folder.name}/rows", str(folder)))
     log.with_name(".0.crc").unlink()
-    rows = spark.readStream.schema("time timestamp, host string, value double, other double").parquet(
-        str(folder)
-    )
-    alerts = sa.spark.detect(rows, stored.CONFIG | {"spark": {"shards": 2}})
-    writer = alerts.writeStream.foreachBatch(lambda frame, _: found.extend(frame.toJSON().collect()))
-    writer.option("checkpointLocation", str(checkpoint)).trigger(availableNow=True).start().awaitTermination()
-    expected = (STORED / "spark.alerts.jsonl").read_text().splitlines()
-    assert_goes_on(*([as_alert(line) for line in lines] for lines in (found, expected)))
+    return list(map(as_alert, format_2.on_spark(spark, content, folder, checkpoint)))
+
+
+def test_a_checkpoint_of_format_1_goes_on(spark, tmp_path):
+    expected = list(map(as_alert, (STORED / "spark.alerts.jsonl").read_text().splitlines()))
+    assert_goes_on(resumed(spark, tmp_path, STORED, stored.CONFIG | {"spark": {"shards": 2}}), expected)
+
+
+def test_a_checkpoint_of_format_2_goes_on(spark, tmp_path):
+    (unbroken := format_2.shards()).batch(stored.rows(0, stored.SAVED))
+    unbroken.alerts = []
+    unbroken.batch(stored.rows(stored.SAVED))
+    found = resumed(spark, tmp_path, format_2.STORED, format_2.ON_SPARK)
+    assert len(found) > 8 and {own.id for own in found} == {own.id for own in unbroken.alerts}
 
 
 def as_alert(line):

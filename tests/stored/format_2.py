@@ -7,6 +7,8 @@ import shutil
 from pathlib import Path
 
 import stream_anomaly as sa
+from stream_anomaly.config import SparkConfig
+from stream_anomaly.runners.spark.session import session
 from tests.live.test_actions import TOLD, OnCall
 from tests.spark.test_shards import Query
 from tests.stored import cases
@@ -27,6 +29,15 @@ ON_SPARK = {"time": "time", "where": "value > 0", "monitors": MONITORS[1:5], "sp
 def shards():
     """Spark's checkpoint holds each one's state as a blob."""
     return Query(ON_SPARK)
+
+
+def on_spark(spark, content, rows, checkpoint):
+    """The alerts, as JSON, of a query that takes all Parquet files of a folder."""
+    found, schema = [], "time timestamp, host string, value double, other double"
+    alerts = sa.spark.detect(spark.readStream.schema(schema).parquet(str(rows)), content)
+    writer = alerts.writeStream.foreachBatch(lambda frame, _: found.extend(frame.toJSON().collect()))
+    writer.option("checkpointLocation", str(checkpoint)).trigger(availableNow=True).start().awaitTermination()
+    return found
 
 
 def stream(**options):
@@ -75,3 +86,7 @@ if __name__ == "__main__":
     (query := shards()).batch(cases.rows(0, cases.SAVED))
     for shard, blob in query.blobs.items():
         (STORED / f"shard-{shard}.npz").write_bytes(blob)
+    (folder := Path("/tmp/format-2/rows")).mkdir(parents=True, exist_ok=True)
+    cases.rows(0, cases.SAVED).to_parquet(folder / "1.parquet", index=False, coerce_timestamps="us")
+    with session("local[1]", SparkConfig(options={"spark.sql.shuffle.partitions": "1"})) as spark:
+        on_spark(spark, ON_SPARK, folder, STORED / "spark")
