@@ -238,6 +238,7 @@ class Config(Settings):
     history: Names = ()  # files from which new monitors learn
     grace: Duration | None = None  # how long a row may be delayed; None: learnt from the stream
     checkpoint: Duration = Field(30 * SECOND, gt=0)
+    replica: bool = False  # another process sends the alerts while this one is stopped
     metrics: str | None = None  # where `run` listens
     console: ConsoleConfig = Field(default_factory=ConsoleConfig)
     monitors: tuple[MonitorConfig, ...] = Field(default_factory=lambda: (MonitorConfig(),), min_length=1)

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -64,6 +65,22 @@ def test_a_monitor_that_is_put_back_after_a_slip_has_forgotten_nothing(tmp_path,
     assert [alert.reason for alert in run.alerts] == [None, "expired"]  # its time away is no outage
     run.wait(10)
     assert outline(run.alerts[2:]) == [("counts", "firing")]
+
+
+@pytest.mark.parametrize("replica", [False, True])
+def test_a_replica_that_returns_sends_only_what_is_recent_or_still_open(tmp_path, replica):
+    start = int(time.time()) - 3600
+    run = Simulation(tmp_path, POINTS, now=start + 60, replica=replica)
+    run.tick([*points(start, start + 60), point(start + 60, value=900)])
+    run.restart()
+    run.restart(crash=True)
+    odd = {"a": (start + 500, start + 3500), "b": range(start + 1000, start + 3600)}
+    seconds = range(start + 61, start + 3600)
+    rows = [point(at, host, 0 if at in odd[host] else None) for at in seconds for host in "ab"]
+    run.tick(rows, seconds=3540), run.wait(2)
+    fired = [(own.labels["host"], own.started) for own in run.alerts if own.status == "firing"]
+    assert [host for host, _ in sorted(fired)] == ["a"] * (2 if replica else 3) + ["b"]
+    assert outline(run.alerts).count(RESOLVED) == len(fired) - 1
 
 
 def test_a_new_sink_hears_of_the_open_incidents(tmp_path):

@@ -64,7 +64,7 @@ class Checkpointer:
         delivery.post(
             recovered.alerts + self.pipeline.announced()
         )  # a new sink must hear of the open incidents
-        if recovered.config_changed or recovered.migrated:  # a journal has its checkpoint's config and format
+        if recovered.needs_checkpoint:
             folder.checkpoint(self._saved(), folder.step)
 
     def step(

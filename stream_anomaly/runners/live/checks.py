@@ -20,12 +20,12 @@ from stream_anomaly.runners import wiring
 from stream_anomaly.runners.live.intake import Intake
 from stream_anomaly.runners.live.intakes import Intakes
 from stream_anomaly.runners.live.past import try_history
-from stream_anomaly.saved import decode, within
+from stream_anomaly.saved import FORMAT, decode, within
 from stream_anomaly.state import outbox
 from stream_anomaly.state.database import look_into
 from stream_anomaly.state.folder import reading
 from stream_anomaly.state.journal import Cursor, cursor_in
-from stream_anomaly.state.migrations import migrate
+from stream_anomaly.state.migrations import format_of, migrate
 from stream_anomaly_connectors.sinks.sink import Sink
 from stream_anomaly_connectors.sources.live import Messages, Part, Progress, Source
 from stream_anomaly_connectors.sources.merged import Merged
@@ -44,7 +44,7 @@ def check(config: Config, send_test: bool) -> Iterator[Finding]:
     """A fault in the config or state is an InputError. `run` waits for a source, so that only warns."""
     sources, sinks = wiring.make_sources(config), wiring.make_sinks(config)
     wiring.metrics_address(config), wiring.console_settings(config)
-    Intake(config, lambda *_: None)
+    Intake(config)
     yield Finding("ok", f"config: monitors {', '.join(monitor.name for monitor in config.monitors)}")
     yield from (Finding("warning", words) for words in routing.gaps(config.monitors, sinks))
     for name in config.unwatched_queries:
@@ -73,9 +73,12 @@ def _state(config: Config, path: Path) -> Generator[Finding, None, tuple[Cursor,
         if not content.step:
             yield Finding("ok", f"state: none in {path} yet")
             return Cursor(), HealthState()
-        yield Finding("ok", f"state: {path} is sound")
+        yield Finding("ok", f"state: the folder {path} is sound")
         cursor, health_state = Cursor(), HealthState()
         if content.arrays and "spark" not in content.arrays:  # with Spark, the shards have the rest
+            if format_of(content.arrays) < FORMAT:
+                words = "state: `run` will migrate it, and the earlier release can't open it afterwards"
+                yield Finding("ok", words)
             state = migrate(content.arrays, config)
             cursor, health_state = cursor_in(state), decode(state["pipeline"], PipelineState).health
             if forgotten := would_forget(config, within("engine", state)):
@@ -106,7 +109,7 @@ def try_on_source(
             messages, progress = next(batches)
         if part.source in must_answer and (progress.trouble or not progress.checked):
             raise InputError(f"cannot read {part.source.describe()}: {progress.trouble or 'no answer'}")
-        Intakes(config, lambda *_: None, cursor.inferred)(messages, Skipped())
+        Intakes(config, inferred=cursor.inferred)(messages, Skipped())
         tried.append(messages)
     return tried
 
@@ -132,7 +135,7 @@ def _batches(part: Part, position: dict[str, Any]) -> Generator[tuple[Messages, 
 
 
 def _sources(sources: Merged, config: Config, cursor: Cursor, health_state: HealthState) -> Iterator[Finding]:
-    intakes, health = Intakes(config, lambda *_: None, cursor.inferred), Health(config, health_state)
+    intakes, health = Intakes(config, inferred=cursor.inferred), Health(config, health_state)
     parts, _ = sources.parts(cursor.position)
     names = [part.name for part, _ in parts if part.is_shared]
     is_readable = False

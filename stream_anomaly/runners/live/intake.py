@@ -34,6 +34,10 @@ _MOST_RETRIES = 500
 SetAside = Callable[[str, Messages, Sequence[int]], None]
 
 
+def discard(*_: object) -> None:
+    """For a trial or a second reading, which keeps no dead letters."""
+
+
 class Parsed(NamedTuple):
     rows: pa.RecordBatch | None = None
     indices: Ints = np.empty(0, np.int64)  # of each row's message
@@ -47,7 +51,9 @@ class _WrongFormat(InputError):
 class Intake:
     """`inferred` is what an earlier one had learnt of the same source."""
 
-    def __init__(self, config: Config, set_aside: SetAside, inferred: Inferred | None = None) -> None:
+    def __init__(
+        self, config: Config, set_aside: SetAside = discard, inferred: Inferred | None = None
+    ) -> None:
         config.require_values()
         request = config.request()
         self._config, self._request = config, replace(request, values=(*request.values, _INDEX))

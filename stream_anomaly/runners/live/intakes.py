@@ -9,12 +9,14 @@ from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.parsing.parser import EMPTY_VALUE
 from stream_anomaly.parsing.skipped import Skipped
-from stream_anomaly.runners.live.intake import Intake, Parsed, SetAside
+from stream_anomaly.runners.live.intake import Intake, Parsed, SetAside, discard
 from stream_anomaly_connectors.sources.live import Messages, Part
 
 
 class Intakes:
-    def __init__(self, config: Config, set_aside: SetAside, inferred: Inferred | None = None) -> None:
+    def __init__(
+        self, config: Config, set_aside: SetAside = discard, inferred: Inferred | None = None
+    ) -> None:
         self._config, self._set_aside = config, set_aside
         self._earlier = (inferred.sources or {0: inferred}) if inferred else {}
         self.by_source: dict[int, Intake] = {}

@@ -51,7 +51,7 @@ class Past:
         self.latest = dict.fromkeys(self._cuts, self.pipeline.latest or -END)
 
     def learn_sources(self, parts: Sequence[Part], inferred: Inferred | None) -> None:
-        intakes = Intakes(self._config, lambda *_: None, inferred)  # the service has set bad messages aside
+        intakes = Intakes(self._config, inferred=inferred)  # the service has set bad messages aside
         intakes.is_lenient = True
         with ExitStack() as stack:
             readers = [

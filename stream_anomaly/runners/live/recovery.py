@@ -1,6 +1,7 @@
 """Rebuilds a pipeline from its state folder: the checkpoint, then the journal, then today's config."""
 
 import logging
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from stream_anomaly.alerting import notices
 from stream_anomaly.config import Config
 from stream_anomaly.console.recorder import record_scores, recording_a_replay
 from stream_anomaly.engine.saving import unlearnt, would_forget
-from stream_anomaly.eventtime.backfill import Backfill
+from stream_anomaly.eventtime.backfill import OLD, Backfill
 from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.queries import without_secrets
@@ -33,8 +34,8 @@ class Recovered(NamedTuple):
     cursor: Cursor
     alerts: list[Alert]
     config_changed: bool
-    migrated: bool
-    forgets: bool  # what a changed or removed monitor has learnt
+    needs_checkpoint: bool  # a journal must have its checkpoint's config and format, and follow from it
+    forgets: bool = False  # what a changed or removed monitor has learnt
 
 
 def as_saved(content: Mapping[str, Any]) -> str:
@@ -47,9 +48,11 @@ def as_saved(content: Mapping[str, Any]) -> str:
 def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
     """Changes neither the checkpoint nor the journal."""
     if not (stored := folder.arrays or _from_history(config, folder)):
-        return Recovered(new_pipeline(config), Cursor(), [], True, False, False)
+        return Recovered(new_pipeline(config), Cursor(), [], config_changed=True, needs_checkpoint=True)
     found, written = format_of(stored), stored["config"].tobytes().decode() if "config" in stored else ""
     changed, has_journal = written != config_text, folder.step > folder.checkpoint_step
+    if found < FORMAT:
+        log.info("migrating the state of an earlier release")
     state, earlier = migrate(stored, config), config
     forgets = bool(would_forget(config, within("engine", state)))
     if changed and written and (has_journal or _has_waiting_rows(state)):
@@ -74,7 +77,11 @@ def recover(config: Config, config_text: str, folder: StateFolder) -> Recovered:
         alerts += closing
     if changed:
         try_history(config, list(pipeline.state.to_learn))
-    return Recovered(pipeline, cursor, alerts, changed, found < FORMAT, forgets)
+    has_missed = config.replica and pipeline.watermark < (recent := time.time_ns() - OLD)
+    if has_missed:
+        for monitor in config.monitors:
+            pipeline.state.newcomers.by_monitor.setdefault(monitor.name, Backfill(recent, read=True))
+    return Recovered(pipeline, cursor, alerts, changed, changed or found < FORMAT or has_missed, forgets)
 
 
 def reconfigured(pipeline: Pipeline, config: Config, folder: StateFolder) -> tuple[Pipeline, list[Alert]]:

@@ -48,7 +48,7 @@ class Setup(NamedTuple):
         """Raises for any mistake that shows without the state and the sources."""
         config = Config.parse(content)
         sources, sinks = wiring.make_sources(config), wiring.make_sinks(config)
-        Intake(config, lambda *_: None)
+        Intake(config)
         return cls(content, config, sources, sinks, wiring.console_settings(config))
 
     def reads_like(self, other: "Setup") -> bool:
@@ -121,7 +121,7 @@ def _absent_fields(
     """In words, those that no batch has. Raises if the config doesn't fit one."""
     absent: list[dict[str, str]] = []
     for messages in batches:
-        intakes = Intakes(config, lambda *_: None, cursor.inferred)
+        intakes = Intakes(config, inferred=cursor.inferred)
         intakes.is_lenient = is_lenient
         intakes(messages, Skipped())
         absent += [own.absent for own in intakes.by_source.values()]
@@ -130,7 +130,7 @@ def _absent_fields(
 
 def _rehearse(config: Config, messages: Messages, cursor: Cursor) -> None:
     """A detector's kernels may take a minute to compile, for which the running monitors must not wait."""
-    intakes, pipeline = Intakes(config, lambda *_: None, cursor.inferred), Pipeline(config, "sorted")
+    intakes, pipeline = Intakes(config, inferred=cursor.inferred), Pipeline(config, "sorted")
     intakes.is_lenient = True
     if rows := intakes(messages, Skipped()).rows:
         rows = rows.slice(0, _REHEARSED)

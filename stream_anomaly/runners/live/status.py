@@ -27,13 +27,9 @@ class Status:
     def __init__(
         self, source: str, checkpointer: Checkpointer, folder: StateFolder, delivery: Delivery
     ) -> None:
-        self.source, self._checkpointer, self._folder, self._delivery = (
-            source,
-            checkpointer,
-            folder,
-            delivery,
-        )
-        self._follow()
+        self.source, self._checkpointer = source, checkpointer
+        self._folder, self._delivery = folder, delivery
+        self._observe_pipeline()
         self._progress = Progress({}, {}, None, None)
         self._messages = self._losses = 0
         self._updated = self._counted = self._reminded = time.monotonic()
@@ -49,7 +45,7 @@ class Status:
     def update(self, progress: Progress, messages: int) -> None:
         """Logs a trouble when it begins, and then once a minute while it lasts."""
         if self._pipeline is not self._checkpointer.pipeline:
-            self._follow()
+            self._observe_pipeline()
         before, self._progress, self._updated = self._progress, progress, time.monotonic()
         self._messages, self._losses = self._messages + messages, self._losses + len(progress.lost)
         if remind := self._updated > self._reminded + REMIND_EVERY:
@@ -80,7 +76,7 @@ class Status:
             log.info("the config was reloaded")
 
     def trouble(self) -> str | None:
-        if why := next(iter(self._cut_off().values()), None):
+        if why := next(iter(self._unreadable_sources().values()), None):
             return why
         if self._progress.checked is None:
             return f"still connecting to {self.source}"
@@ -135,8 +131,8 @@ class Status:
             quieting=pipeline.actions.quieting,
         )
 
-    def _cut_off(self) -> dict[int, str]:
-        """Why each source that can't be read can't."""
+    def _unreadable_sources(self) -> dict[int, str]:
+        """The reason, by the source's number."""
         return {
             part.number: f"cannot read {part.source.describe()}: {own.trouble}"
             if own.trouble
@@ -145,7 +141,7 @@ class Status:
             if own.trouble or own.checked is None
         }
 
-    def _follow(self) -> None:
+    def _observe_pipeline(self) -> None:
         """A change of config brings another pipeline."""
         self._pipeline = self._checkpointer.pipeline
         self._pipeline.engine.observe([Gauges])
@@ -161,11 +157,11 @@ class Status:
         self._series = {one.monitor: one.series for one in summaries}
         self._learning = {one.monitor: one.learning for one in summaries}
         self._incidents = {one.monitor: firing[one.monitor] for one in summaries}
-        cut_off = self._cut_off()
-        is_all = len(cut_off) == len(self._progress.parts)
+        unreadable = self._unreadable_sources()
+        is_all = len(unreadable) == len(self._progress.parts)
         self._unreadable = {
             name: why
-            for number, why in cut_off.items()
+            for number, why in unreadable.items()
             for name in (self._series if is_all else self._pipeline.engine.fed_only_by(number))
         }
         counters = {f"{name} of {one.monitor}" for one in summaries for name in one.counters}

@@ -98,10 +98,10 @@ class Job:
 
     def refuse_change(self, earlier: Layout) -> None:
         if earlier.shards != self.shards:
-            raise orphaning(f"spark.shards is {self.shards}, but the state was made with {earlier.shards}")
+            raise layout_error(f"spark.shards is {self.shards}, but the state was made with {earlier.shards}")
         for folder, keys in self.layout.routes.items():
             if earlier.routes.get(folder, keys) != keys:
-                raise orphaning(
+                raise layout_error(
                     f"a change of `muted_by` moves {self.monitors[folder].name!r} to other shards"
                 )
 
@@ -113,7 +113,7 @@ class Job:
         ]
 
 
-def orphaning(change: str) -> InputError:
+def layout_error(change: str) -> InputError:
     return InputError(
         f"{change}, so series would be parted from their history and open incidents; "
         "put it back, or start afresh with a new state folder and checkpoint"

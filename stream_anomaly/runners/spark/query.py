@@ -40,7 +40,7 @@ def prepare(frame: DataFrame, config: Config, decoder: Decoder = JSON) -> tuple[
     """Matches the config to the columns here on the driver, so that a mistake is a plain error."""
     if _KAFKA.items() <= dict(frame.dtypes).items():
         job = Job.of(config)
-        Intake(job.config, lambda *_: None)
+        Intake(job.config)
         return frame.select(*_KAFKA), job, partial(splits.of_messages, job.config, decoder=decoder)
     head = frame
     if frame.isStreaming:

@@ -72,10 +72,8 @@ def _job_for_files(paths: Sequence[Path], config: Config) -> Job:
 
 
 def _read_files(spark: SparkSession, paths: Sequence[Path], job: Job) -> tuple[DataFrame, query.Read]:
-    files, request = (
-        [*zip((path.absolute() for path in paths), names_of(paths), strict=True)],
-        job.config.request(),
-    )
+    files = [*zip((path.absolute() for path in paths), names_of(paths), strict=True)]
+    request = job.config.request()
     # Files of points without a key are one series, and whoever reads them must see whether they overlap.
     groups = [[file] for file in files] if request.keys or request.counts_events else [files]
     return spark.range(len(groups), numPartitions=len(groups)), partial(splits.of_paths, job.config, groups)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 from pyspark.sql import SparkSession
-from pyspark.sql.streaming import DataStreamWriter
+from pyspark.sql.streaming import DataStreamWriter, StreamingQuery
 
 from stream_anomaly.alerting.delivery import Delivery
 from stream_anomaly.config import Config, SparkConfig
@@ -22,7 +22,7 @@ from stream_anomaly.runners.live.metrics import exposition
 from stream_anomaly.runners.live.watchdog import Watchdog
 from stream_anomaly.runners.spark import query
 from stream_anomaly.runners.spark.driver import Driver
-from stream_anomaly.runners.spark.job import Job, Layout, orphaning
+from stream_anomaly.runners.spark.job import Job, Layout, layout_error
 from stream_anomaly.runners.spark.session import reader_options, session
 from stream_anomaly.runners.spark.sources import Folder, Topic, for_spark
 from stream_anomaly.saved import decode, encode
@@ -76,18 +76,11 @@ def run(
                 with session(master, settings) as spark:
                     writer, driver = _plan(spark, settings, source, earlier, folder, delivery, watchdog)
                     views = Views(partial(driver.standing, config, source.name), console.link)
-                    with console.serving(
-                        exposition(driver.metrics), driver.trouble, views.routes() + _NO_ACTIONS
-                    ):
+                    routes = views.routes() + _NO_ACTIONS
+                    with console.serving(exposition(driver.metrics), driver.trouble, routes):
                         running = writer.start()
                         log.info("reading %s on Spark in %d shards", source.name, settings.shards)
-                        while not (stopping.is_set() or running.awaitTermination(1)):
-                            delivery.check()
-                            if reloading and reloading.is_set():
-                                reloading.clear()
-                                log.error(
-                                    "the config was not reloaded: --engine spark needs a restart for that"
-                                )
+                        _await_stop(running, delivery, stopping, reloading)
                         with driver.busy:  # a batch that is under way ends first
                             pass
                         running.stop()
@@ -96,6 +89,16 @@ def run(
                     watchdog.failed(cause := source.without_secrets(str(error)))
                     raise OSError(cause) from None
     log.info("saved and stopped")
+
+
+def _await_stop(
+    running: StreamingQuery, delivery: Delivery, stopping: threading.Event, reloading: threading.Event | None
+) -> None:
+    while not (stopping.is_set() or running.awaitTermination(1)):
+        delivery.check()
+        if reloading and reloading.is_set():
+            reloading.clear()
+            log.error("the config was not reloaded: --engine spark needs a restart for that")
 
 
 def _plan(
@@ -132,7 +135,7 @@ def _earlier_setup(folder: StateFolder, source: Topic | Folder, checkpoint: str 
     earlier = decode(folder.arrays["spark"], Setup)
     source.job.refuse_change(earlier.layout)
     if earlier.checkpoint != checkpoint:
-        raise orphaning(f"spark.checkpoint has changed from {earlier.checkpoint or 'the state folder'}")
+        raise layout_error(f"spark.checkpoint has changed from {earlier.checkpoint or 'the state folder'}")
     if earlier.source != source.name:
         raise InputError(
             f"Spark's checkpoint holds positions in {earlier.source}, not in {source.name}; "

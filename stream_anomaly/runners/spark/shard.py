@@ -58,10 +58,7 @@ def replay_shard(job: Job, blocks: Iterable[Block]) -> Iterator[tuple[list[Alert
             held.setdefault(block.rank, ReorderBuffer()).add(unpack(block.rows))
     refuse_unusable(engine)
     alerts = pipeline.step(_merged(held, END)) + pipeline.finish()
-    yield (
-        alerts,
-        Report(engine.skipped, engine.summaries(), engine.firing(), latest=pipeline.latest),
-    )
+    yield alerts, Report(engine.skipped, engine.summaries(), engine.firing(), latest=pipeline.latest)
 
 
 def _merged(held: dict[Rank, ReorderBuffer], until: int) -> pa.RecordBatch | None:

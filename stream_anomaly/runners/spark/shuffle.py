@@ -26,8 +26,8 @@ from stream_anomaly.runners.spark.job import Job
 
 UNUSABLE = "unusable input"  # a whole file, or all of a task's messages
 
-_OPENING = 5  # different times in each hour: as many as it takes to tell a start or a leap from a stray
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
+_HEARTBEATS = 5  # different times in each hour: enough to tell a start or a jump from a stray time
+_HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 Rank = tuple[int, ...]
 """A split's place in the source. Rows with equal times are judged in this order."""
@@ -85,18 +85,18 @@ def _by_shard(job: Job, rows: pa.RecordBatch, order: Ints, heartbeats: Ints) -> 
     holds = {sql: to_numpy(rows[f"filter:{place}"])[order] for place, sql in enumerate(job.config.filters)}
     if where := job.config.where:
         holds[WANTED] = to_numpy(rows[WANTED])[order]
-    homes = []  # for each monitor, the shard of each row; -1 where it is not wanted
+    targets = []  # for each monitor, the shard of each row; -1 where it is not wanted
     for folder, monitor in job.monitors.items():
         seen = present(rows[WANTED])[order] if monitor.tallies(where) else holds.get(WANTED, True)
-        home = np.where(seen, by_keys[routes[folder]], -1)
-        homes.append(np.where(holds[monitor.filter], home, -1) if monitor.filter else home)
-    sent = [(home * count + np.arange(count))[home >= 0] for home in homes]
+        target = np.where(seen, by_keys[routes[folder]], -1)
+        targets.append(np.where(holds[monitor.filter], target, -1) if monitor.filter else target)
+    sent = [(target * count + np.arange(count))[target >= 0] for target in targets]
     sent.append((np.arange(job.shards)[:, None] * count + heartbeats).ravel())
     pairs = np.sort(np.concatenate(sent))
     shard, place = np.divmod(pairs[_differs(pairs)], count)
     flags = [holds[sql][place] for sql in job.tallies]
-    counted = np.where(holds.get(WANTED, True), np.maximum.reduce(homes), -1)
-    flags += [home[place] == shard for home in (*homes, counted)]
+    counted = np.where(holds.get(WANTED, True), np.maximum.reduce(targets), -1)
+    flags += [target[place] == shard for target in (*targets, counted)]
     taken = with_cells(rows).select(job.schema.names[: -len(flags)]).take(to_arrow(order[place]))
     columns = [*map(plain, taken.columns), *map(to_arrow, flags)]
     posted = pa.RecordBatch.from_arrays(columns, schema=job.schema)
@@ -110,7 +110,7 @@ def _shards(rows: pa.RecordBatch, keys: Sequence[str], shards: int) -> Ints:
     for name in keys:
         coded = pc.dictionary_encode(rows[f"key:{name}"])
         own = np.fromiter(map(crc32, coded.dictionary.cast(pa.binary()).to_pylist()), np.uint64)
-        hashes = (hashes ^ own[to_numpy(coded.indices)]) * _SCRAMBLE
+        hashes = (hashes ^ own[to_numpy(coded.indices)]) * _HASH_FACTOR
     return (hashes >> np.uint64(32)).astype(np.int64) % shards
 
 
@@ -119,8 +119,8 @@ def _heartbeats(times: Ints) -> Ints:
     different = np.flatnonzero(_differs(times))
     hours = np.flatnonzero(_differs(times[different] // HOUR))
     ends = np.append(hours[1:], len(different)) - 1
-    opening = np.minimum(hours[:, None] + np.arange(_OPENING), ends[:, None])
-    return np.asarray(different[np.union1d(opening, ends)])
+    firsts = np.minimum(hours[:, None] + np.arange(_HEARTBEATS), ends[:, None])
+    return np.asarray(different[np.union1d(firsts, ends)])
 
 
 def _differs(numbers: Ints) -> Flags:

@@ -44,7 +44,7 @@ def of_table(config: Config, sample: pa.RecordBatch | None, task: int, batches: 
 
 def of_messages(config: Config, task: int, batches: Batches, decoder: Decoder = JSON) -> Iterator[Split]:
     """Each split has the number of offsets that it spans, which is what `maxOffsetsPerTrigger` limits."""
-    intake, ends = Intake(config, lambda *_: None), dict[int, int]()
+    intake, ends = Intake(config), dict[int, int]()
     for number, batch in enumerate(regroup(batches, BATCH_ROWS, BATCH_BYTES)):
         partitions, offsets = batch["partition"].to_pylist(), to_numpy(batch["offset"])
         stamps = to_numpy(batch["timestamp"].cast(pa.int64())) // 1000
