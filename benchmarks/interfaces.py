@@ -245,7 +245,10 @@ CASES = {
         *(Case(f"Snapshots: `{own}`", snapshot(own), 10_000) for own in ("hampel", "lof", "mcd")),
     ],
     "`Stream`, 10,000 rows a call": features(partial(stream, 10_000)),
-    "`Stream`, 100 rows a call": features(partial(stream, 100), 20_000),
+    "`Stream`, 100 rows a call": [
+        *features(partial(stream, 100), 20_000),
+        Case("Events: `distinct` by the day", stream(100, events, **DISTINCT | {"every": "1d"}), 50_000),
+    ],
     "`replay`": [
         Case("CSV", replay()),
         Case("German CSV", replay(write=german)),

@@ -56,7 +56,7 @@ class Stream:
 
     def feed(self, rows: Any) -> list[Alert]:
         """A DataFrame, an Arrow-compatible table or a list of dicts."""
-        if not len(table := as_table(rows)):
+        if not len(table := as_table(rows, self._parser.columns if self._parser else ())):
             return []
         if self._parser is None:
             if not self._zone_given and (zone := zone_of(table, self._config.time)) not in ("UTC", "+00:00"):

@@ -30,7 +30,7 @@ class Buckets:
         # Empty buckets go on until one of them is late enough to expire the series.
         self._reach = expiry // grid.every + 2 if aggregate.adds_up else 0
         none = np.zeros(0, np.int64)
-        self._waiting = [Arrivals(none, none, none, aggregate.prepare(np.zeros((0, columns))))]
+        self._hold(Arrivals(none, none, none, aggregate.prepare(np.zeros((0, columns)))))
         self._merges, self._unmerged = aggregate.folds or aggregate.name == "distinct", 0
         self._open = _UNSET  # earlier buckets are closed
         self._whole = _UNSET  # earlier buckets were watched for only a part of their time, if at all
@@ -92,7 +92,7 @@ class Buckets:
             firsts[~only] = end
         events = self._gather()
         ended = events.time < end if only is None else (events.time < end) & only[events.series]
-        self._waiting = [events.take(~ended)]
+        self._hold(events.take(~ended))
         closed = events.take(ended) if self.aggregate.folds else self._reduce(events.take(ended))
         closed.values = self.aggregate.finish(closed.values, closed.weight)
         closed.weights = np.abs(closed.weight)  # a ratio's denominator may be negative
@@ -116,7 +116,10 @@ class Buckets:
             yield from self.skip(self.grid.start(int(events.time.max()) + 1))
 
     def waiting_series(self) -> Ints:
-        return self._gather().series
+        """It looks only at the events since it last did, as a long bucket may hold millions."""
+        new = (part.series for part in self._waiting[self._listed_parts :])
+        self._listed, self._listed_parts = np.unique(np.concatenate([self._listed, *new])), len(self._waiting)
+        return self._listed
 
     def stretch(self, starts: Ints) -> Floats | None:
         """How much longer than usual these totals' buckets are, if a clock change has altered any."""
@@ -140,9 +143,12 @@ class Buckets:
         self._open, self._whole = state["marks"][["open", "whole"]].item()
         self._series, self._ahead = state["last"].copy(), state.get("ahead", self._ahead).copy()
         row = np.zeros_like(state["series"])
-        self._waiting = [
-            Arrivals(state["series"], state["bucket"], row, state["amounts"], state.get("weight"))
-        ]
+        self._hold(Arrivals(state["series"], state["bucket"], row, state["amounts"], state.get("weight")))
+
+    def _hold(self, events: Arrivals) -> None:
+        """In place of all that wait."""
+        self._waiting = [events]
+        self._listed, self._listed_parts = np.zeros(0, np.int64), 0  # the series of the first parts
 
     def _open_of(self, series: Ints) -> Ints:
         """The first open bucket of each."""
@@ -156,7 +162,8 @@ class Buckets:
         """Joins the waiting events, and merges those of one bucket where the aggregate allows."""
         if len(self._waiting) > 1:
             events = joined(self._waiting)
-            self._waiting, self._unmerged = [self._merge(events) if self._merges else events], 0
+            self._hold(self._merge(events) if self._merges else events)
+            self._unmerged = 0
         return self._waiting[0]
 
     def _merge(self, events: Arrivals) -> Arrivals:

@@ -75,7 +75,7 @@ class Series:
             values = [np.where(adds[row], own, np.nan) for own in values]
         points = Arrivals(keys, to_numpy(rows["time"]).copy(), row, _side_by_side(values))
         if monitor.aggregate == "ratio":  # an empty cell adds nothing to its side
-            points.values = np.nan_to_num(points.values)
+            points.values[np.isnan(points.values)] = 0
             points.weights = np.nan_to_num(self._values(rows, monitor.per)) if monitor.per else points.weight
         if len(self.keys) >= most_keys and (refused := keys == REFUSED).any():
             key = ", ".join(str(column[int(refused.argmax())]) for column in columns)

@@ -86,6 +86,8 @@ def is_numeric(column: pa.Array) -> bool:
 def _from_typed(column: pa.Array) -> Floats:
     if pa.types.is_float64(column.type):
         return to_numpy(column, np.nan)
+    if pa.types.is_int64(column.type) and not column.null_count:
+        return to_numpy(column).astype(np.float64)
     if pa.types.is_duration(column.type):
         return _from_typed(column.cast(pa.duration("ns"), safe=False).view(pa.int64())) / 1e9
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():

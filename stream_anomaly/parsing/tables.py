@@ -1,6 +1,6 @@
 """Tables in memory, as Arrow."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -17,17 +17,19 @@ _NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
 _NOT_A_TIME = pd.NaT.value
 
 
-def as_table(table: Any) -> pa.Table:
+def as_table(table: Any, needed: Collection[str] = ()) -> pa.Table:
+    """If a frame or a list has all the `needed` columns, under just these names, the others are left out."""
     if isinstance(table, pd.Series):
         table = table.to_frame("value" if table.name is None else table.name)
     elif isinstance(table, list):
         if not all(isinstance(row, dict) for row in table):
             raise InputError("a list of rows must hold dicts; for numbers alone, see sa.online and sa.batch")
         names = dict.fromkeys(chain.from_iterable(table))
-        columns = [np.fromiter([row.get(name) for row in table], object) for name in names]
-        return pa.table(list(map(_as_array, columns)), list(map(_name, names)))
+        columns = _narrowed([(_name(key), key) for key in names], needed)
+        cells = (np.fromiter([row.get(key) for row in table], object) for _, key in columns)
+        return pa.table(list(map(_as_array, cells)), [name for name, _ in columns])
     if isinstance(table, pd.DataFrame):
-        return _from_frame(table)
+        return _from_frame(table, needed)
     try:
         table = pa.table(table)
     except (TypeError, ValueError) as error:
@@ -39,7 +41,7 @@ def as_table(table: Any) -> pa.Table:
     return pa.table(columns, table.schema.names)
 
 
-def _from_frame(frame: pd.DataFrame) -> pa.Table:
+def _from_frame(frame: pd.DataFrame, needed: Collection[str]) -> pa.Table:
     """Each level of the index counts as a column if it has a name or holds times."""
     columns = list(zip(map(_name, _labels(frame.columns)), _arrays(frame), strict=True))
     taken = {name for name, _ in columns}
@@ -54,7 +56,15 @@ def _from_frame(frame: pd.DataFrame) -> pa.Table:
             continue
         if name not in taken:
             columns.insert(0, (name, index.array))
+    columns = _narrowed(columns, needed)
     return pa.table([_as_array(column) for _, column in columns], [name for name, _ in columns])
+
+
+def _narrowed(columns: list[tuple[str, Any]], needed: Collection[str]) -> list[tuple[str, Any]]:
+    if not 0 < len(needed) < len(columns):
+        return columns
+    kept = [own for own in columns if own[0].strip() in needed]
+    return kept if {name for name, _ in kept} == set(needed) else columns
 
 
 def _labels(index: pd.Index) -> Iterable[Any]:

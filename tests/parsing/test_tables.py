@@ -6,6 +6,7 @@ import pytest
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.parsing.request import Request
+from stream_anomaly.parsing.tables import as_table
 from stream_anomaly.runners.files import open_table
 from tests.parsing.helpers import drain, ns
 
@@ -78,3 +79,16 @@ def test_anything_that_arrow_takes(make):
 def test_what_is_no_table(table, message):
     with pytest.raises(InputError, match=message):
         open_table(table, Request())
+
+
+@pytest.mark.parametrize("form", [list, pd.DataFrame])
+@pytest.mark.parametrize(
+    ("needed", "names"),
+    [
+        (["b", "a"], ["a", "b"]),
+        (["a", "c.d"], ["a", "b", "c", " e"]),  # it has yet to be flattened
+        (["e"], ["a", "b", "c", " e"]),  # or to be named properly
+    ],
+)
+def test_columns_are_left_out_only_if_the_needed_ones_are_plainly_there(form, needed, names):
+    assert as_table(form([{"a": 1, "b": 2, "c": {"d": 3}, " e": 4}]), needed).schema.names == names
