@@ -177,6 +177,13 @@ def test_rare_blips_become_routine(random):
     assert np.count_nonzero(np.array(flagged(x)) >= 6000) <= 4
 
 
+def test_a_routine_blip_is_not_taken_for_a_move_of_the_columns_that_go_with_it(random):
+    x = 100 + 0.5 * (random.normal(size=(60_000, 1)) + random.normal(size=(60_000, 20)))
+    blipped = random.random(60_000) < 0.002
+    x[blipped, 10] += 300
+    assert np.count_nonzero(np.array(flagged(x)) >= 6000) < blipped[6000:].sum() / 4
+
+
 @pytest.mark.parametrize(("columns", "size"), [(slice(10, 20), 8), (15, 20), (0, 3000)])
 def test_blips_hide_neither_a_broad_incident_nor_a_new_one_in_one_column(random, columns, size):
     x = blips(random)

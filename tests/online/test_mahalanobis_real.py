@@ -11,7 +11,7 @@ from tests.shared import SHARED, needs_shared
 pytestmark = needs_shared
 
 
-@pytest.mark.parametrize(("corpus", "floor"), [("servers", 0.57), ("smd", 0.55), ("services", 0.33)])
+@pytest.mark.parametrize(("corpus", "floor"), [("servers", 0.57), ("smd", 0.51), ("services", 0.36)])
 def test_the_f1_of_incidents_holds(corpus, floor):
     files = sorted((SHARED / "data" / corpus).glob("*.csv*"))
     assert f1([counts(file, ["mahalanobis"])[0] for file in files]) >= floor

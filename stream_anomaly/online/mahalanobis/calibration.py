@@ -41,16 +41,25 @@ PEAKS = np.dtype(
 
 
 @inline
+def _own_part(model: Floats, j: int) -> float:
+    """One column's blip shows in the others' innovations, but not in their deviations."""
+    return float(min(abs(model[INNOVATION, j]), abs(model[DEVIATION, j])))
+
+
+@inline
 def robust_distance(usual: Floats, recent: Floats, knee: float) -> float:
     """Grows with the number of columns that are off, and hardly with how far any one is.
 
     Each column has two Student-t terms: for its move from the recent level, and for its usual innovation.
     """
     total, product = 0.0, 1.0  # one logarithm of a product is far quicker than one for each term
-    scale = 1 / knee**2
+    scale, after_blip = 1 / knee**2, False
     for j in range(usual.shape[1]):
         moved = recent[DEVIATION, j] ** 2 / max(recent[VARIANCE, j], recent[FLOOR, j])
         unexplained = usual[INNOVATION, j] * usual[WEIGHTED, j]
+        if after_blip:  # not always: a column that stays put while the others move is off too
+            unexplained = _own_part(usual, j) ** 2 / max(usual[PIVOT, j], usual[FLOOR, j])
+        after_blip |= unexplained > _MOST_SIGMAS**2
         product *= (1 + scale * min(moved, _MOST_SIGMAS**2)) * (1 + scale * min(unexplained, _MOST_SIGMAS**2))
         if product > 1e200:
             total, product = total + np.log(product), 1.0
@@ -65,11 +74,7 @@ def calibrated(
     score = max(ORDINARY, distance / max(1, own["distance"]["routine"] * _PAST_PEAKS / THRESHOLD))
     for view in (USUAL, RECENT):
         for j in range(models.shape[2]):
-            # One column's blip shows in the others' innovations, but not in their deviations.
-            size, past = (
-                min(abs(models[view, INNOVATION, j]), abs(models[view, DEVIATION, j])),
-                peaks[view, j],
-            )
+            size, past = _own_part(models[view], j), peaks[view, j]
             past["current"] = max(past["current"], size)
             scale = sigma(models[view, PIVOT, j], models[view, FLOOR, j])
             score = max(score, size / max(scale, past["highest"] * _PAST_PEAKS / THRESHOLD))

@@ -73,7 +73,7 @@ class Mahalanobis(CompiledDetector):
         "{moved} {value}; given the other columns, about {expected} is usual",
         "suddenly {moved} {value}, where about {expected} was expected",
     )
-    robust: ClassVar[Robust] = (2.0, 3.0, 0.8)  # chosen by benchmarks.mahalanobis
+    robust: ClassVar[Robust] = (2.0, 3.0, 0.9)  # chosen by benchmarks.mahalanobis
 
     window: int = Field(2000, ge=50, le=1_000_000_000)
     threshold: float = Field(THRESHOLD, gt=0)
