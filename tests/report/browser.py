@@ -5,7 +5,12 @@ from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PROGRAMS = (
+    "chromium-headless-shell",
+    "chromium",
+    "chromium-browser",
+)  # the quickest first
+CHROMIUM = next(filter(None, map(shutil.which, PROGRAMS)), None)
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -17,9 +22,9 @@ FLAGS = [
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=[*FLAGS, *flags])
 
 
 def in_view(page, axis="xaxis"):
