@@ -1,9 +1,19 @@
+import gc
 import json
+import os
+import sys
 from typing import NamedTuple
 
 import pytest
 
+import tests.compiling  # noqa: F401
 from stream_anomaly.cli import main
+from tests.forked import Forked, afresh
+from tests.live.harness import Running
+
+# Without bytecode, each of the tests' processes would compile all that it imports, for several seconds.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 class Ran(NamedTuple):
@@ -26,3 +36,21 @@ def cli(capfd):
         return Ran(status, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forked_services():
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":  # macOS's own libraries don't bear a fork
+            patch.setattr(Running, "launch", Forked)
+        yield
+
+
+@pytest.fixture
+def unforked(monkeypatch):
+    """Each `Running` is a new interpreter."""
+    monkeypatch.setattr(Running, "launch", staticmethod(afresh))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # each new Kafka client starts a collection, which would go over all that is imported

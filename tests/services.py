@@ -32,6 +32,10 @@ needs_own_kafka = pytest.mark.skipif(
 )
 needs_prometheus = pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
 both_clients = pytest.mark.parametrize("client", ["kafka-python", "confluent"])
+# One for all, since making a client takes far longer than a request. Each request has its own connection.
+web = httpx.Client(
+    trust_env=False, verify=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0)
+)
 
 
 def until(condition, seconds=60):
@@ -235,7 +239,7 @@ class Prometheus:
         return self
 
     def query(self, promql):
-        return httpx.get(f"{self.url}/api/v1/query", params={"query": promql}, trust_env=False).json()["data"]
+        return web.get(f"{self.url}/api/v1/query", params={"query": promql}).json()["data"]
 
     def start(self):
         flags = (
@@ -257,7 +261,7 @@ class Prometheus:
     def _is_ready(self):
         assert self._process.poll() is None, "Prometheus did not start"
         with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/-/ready", trust_env=False, verify=False).status_code != 503
+            return web.get(f"{self.url}/-/ready").status_code != 503
 
     __enter__ = start
 

@@ -1,6 +1,5 @@
 """What each kind of sink does with an acknowledgement, and with its end."""
 
-import httpx
 import pytest
 from msgspec.structs import replace
 
@@ -9,7 +8,7 @@ from stream_anomaly.state import history
 from stream_anomaly.state.action import Action
 from tests.alerting.conftest import hook
 from tests.alerting.test_alertmanager import PROGRAM, Server
-from tests.services import alert, until
+from tests.services import alert, until, web
 
 ACK = Action(id="1", kind="ack", time=0, by="ann")
 WARNING = alert(severity="warning")
@@ -75,11 +74,11 @@ def test_an_acknowledged_summary_pages_again_when_it_turns_critical(start, recei
 @pytest.mark.skipif(not PROGRAM, reason="Alertmanager is not installed")
 def test_alertmanager_stops_its_reminders_but_tells_of_the_escalation_and_the_end(start, receiver, tmp_path):
     def silences():
-        found = httpx.get(f"{server.url}/api/v2/silences", trust_env=False).json()
+        found = web.get(f"{server.url}/api/v2/silences").json()
         return [own["status"]["state"] for own in found]
 
     def states():
-        found = httpx.get(f"{server.url}/api/v2/alerts", trust_env=False).json()
+        found = web.get(f"{server.url}/api/v2/alerts").json()
         return [own["status"]["state"] for own in found]
 
     (folder := tmp_path / "alertmanager").mkdir()

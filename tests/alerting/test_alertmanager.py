@@ -12,7 +12,7 @@ import yaml
 
 from stream_anomaly_connectors.sinks.alertmanager import Alertmanager
 from tests.alerting.conftest import hook
-from tests.services import alert, free_address, until
+from tests.services import alert, free_address, until, web
 
 PROGRAM = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="Alertmanager is not installed")
@@ -62,7 +62,7 @@ class Server:
 
     def _is_ready(self):
         with suppress(httpx.TransportError):
-            return httpx.get(f"{self.url}/-/ready", trust_env=False).is_success
+            return web.get(f"{self.url}/-/ready").is_success
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 import json
 import time
 
-import httpx
 import numpy as np
 import pytest
 
 from tests.live.harness import POINTS, Running
 from tests.report.conftest import browser  # noqa: F401
-from tests.services import Receiver, until
+from tests.services import Receiver, until, web
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'</script>%{y} $x$ \\ Straße"
 HOSTS = [*(f"web-{number}" for number in range(12)), HOSTILE]
@@ -36,7 +35,7 @@ class Service(Running):
     def call(self, method, path, headers=None, **more):
         url = f"{self.url}/api/{path}"
         headers = {"authorization": f"Bearer {self.token}"} | (headers or {})
-        return httpx.request(method, url, headers=headers, timeout=60, trust_env=False, verify=False, **more)
+        return web.request(method, url, headers=headers, **more)
 
     def api(self, path, **query):
         reply = self.call("GET", path, params=query)

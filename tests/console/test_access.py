@@ -5,13 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
 
-import httpx
 import pytest
 
 from stream_anomaly.console import access
 from stream_anomaly.http_server import CpuBudget
 from tests.console.conftest import Service, history, write
-from tests.services import until
+from tests.services import until, web
 
 READS = [
     "overview",
@@ -39,7 +38,7 @@ def test_all_data_and_actions_need_the_token(service, route):
     for given in ("Bearer", f"Bearer {token[:-1]}", f"Basic {token}", "Bearer 99999999999.0", b"Bearer \xff"):
         assert service.call(method, path, {"authorization": given}).status_code == 401
     url, cookie = f"{service.url}/api/{path}?token={token}", {"cookie": f"token={token}"}
-    assert httpx.request(method, url, headers=cookie, trust_env=False).status_code == 401
+    assert web.request(method, url, headers=cookie).status_code == 401
     assert service.call(method, path).status_code in (200, 400, 404)
 
 

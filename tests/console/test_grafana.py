@@ -3,7 +3,6 @@ import re
 import time
 from pathlib import Path
 
-import httpx
 import pandas as pd
 import pytest
 
@@ -15,7 +14,7 @@ from stream_anomaly.errors import InputError
 from tests.console.conftest import HOSTILE
 from tests.helpers import START, merged, noise, series, typed
 from tests.live.harness import POINTS
-from tests.services import Prometheus, needs_prometheus, until
+from tests.services import Prometheus, needs_prometheus, until, web
 
 DASHBOARD = json.loads((Path(__file__).parents[2] / "docker/grafana.json").read_text())
 
@@ -86,7 +85,7 @@ def test_the_dashboards_queries_give_the_services_figures(service, tmp_path):
         for variable in DASHBOARD["templating"]["list"][1:]:
             match, label = re.fullmatch(r"label_values\((.*), (\w+)\)", filled(variable["query"])).groups()
             url = f"{prometheus.url}/api/v1/label/{label}/values"
-            options[label] = httpx.get(url, params={"match[]": match}, trust_env=False).json()["data"]
+            options[label] = web.get(url, params={"match[]": match}).json()["data"]
     for name, figure in (alert | {"a week before": 77, "down": 0}).items():
         if name in ("value", "expected", "lower", "upper", "score", "a week before", "down"):
             assert float(found[name][0]["value"][1]) == pytest.approx(figure)

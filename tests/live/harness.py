@@ -4,12 +4,10 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import threading
 from contextlib import contextmanager
 
-import httpx
 import numpy as np
 import yaml
 
@@ -23,7 +21,8 @@ from stream_anomaly.runners.live.ticks import tick_of
 from stream_anomaly.state import outbox
 from stream_anomaly.state.folder import StateFolder
 from stream_anomaly_connectors.sources.live import Messages, Progress
-from tests.services import until
+from tests.forked import afresh
+from tests.services import until, web
 
 NOON = 1_772_452_800  # 2026-03-02, in seconds
 QUICK = {"type": "robust-z", "window": 50}
@@ -108,13 +107,12 @@ class Simulation:
 class Running:
     """`stream-anomaly run` in a process of its own."""
 
+    launch = staticmethod(afresh)  # in tests, conftest.py puts `Forked` here
+
     def __init__(self, folder, content, quiet=False, stdin=None, **variables):
         self._config = folder / "config.yaml"
         self._config.write_text(yaml.safe_dump({"metrics": 0} | content))
-        command = [sys.executable, "-m", "stream_anomaly", "run", "config.yaml"]
-        self.process = subprocess.Popen(
-            command, cwd=folder, env=os.environ | variables, stdin=stdin, stderr=subprocess.PIPE
-        )
+        self.process = self.launch(["run", "config.yaml"], folder, os.environ | variables, stdin)
         self._lines, self._quiet = [], quiet
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -130,7 +128,7 @@ class Running:
         return found
 
     def get(self, path):
-        return httpx.get(f"http://{self.said(r'healthz are at (.*)')[1]}{path}", timeout=30, trust_env=False)
+        return web.get(f"http://{self.said(r'healthz are at (.*)')[1]}{path}")
 
     def metric(self, name):
         """The sum over all labels."""

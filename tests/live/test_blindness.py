@@ -34,9 +34,9 @@ def traffic(time, rename=None):
     return [{f"new_{name}" if name == rename else name: cell for name, cell in row.items()} for row in rows]
 
 
-def flow(run, seconds, rows_at=traffic):
-    for _ in range(seconds):
-        run.tick(rows_at(run.now + 1))
+def flow(run, seconds, rows_at=traffic, step=1):
+    for _ in range(seconds // step):
+        run.tick([row for ahead in range(step) for row in rows_at(run.now + 1 + ahead)], seconds=step)
 
 
 def warm(path, *monitors, **more):
@@ -56,8 +56,9 @@ def test_a_renamed_field_is_one_alert_that_names_the_monitor_and_the_field(tmp_p
     assert (alert.monitor, alert.severity) == ("_monitor", "critical")
     assert alert.message.startswith(f"{monitor['name']} cannot be judged") and field in alert.message
     run.restart(crash=True)
-    flow(run, 200, lambda time: traffic(time, field))
-    flow(run, 200)
+    flow(run, 5, lambda time: traffic(time, field))
+    flow(run, 195, lambda time: traffic(time, field), step=5)
+    flow(run, 200, step=5)
     assert outline(run.alerts) == [("_monitor", "firing"), ("_monitor", "resolved")]
 
 
@@ -112,7 +113,7 @@ def test_a_rare_field_that_stops_is_a_warning_unless_it_is_optional(tmp_path, wh
     run = Simulation(tmp_path, COUNTS | {"where": where, "alert": {"min_deviation": 50}})
     flow(run, 100, lambda time: traffic(time) + [point(time) | {"error": "timeout"}] * (time % 5 == 0))
     assert run.alerts == []
-    flow(run, 150)
+    flow(run, 150, step=5)
     assert [alert.severity for alert in run.alerts] == ["warning"] * told
 
 

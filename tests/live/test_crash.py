@@ -45,7 +45,7 @@ def history(rounds):
         yield rows
 
 
-def test_the_delivered_alerts_are_those_of_an_undisturbed_replay(tmp_path, cli):
+def test_the_delivered_alerts_are_those_of_an_undisturbed_replay(tmp_path, cli, unforked):
     rounds, topic, moments, moods = list(history(KILLS + 2)), Topic(), random.Random(1), random.Random(2)
 
     def answer(_):

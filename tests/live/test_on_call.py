@@ -3,11 +3,10 @@
 import json
 import time
 
-import httpx
 import pytest
 
 from tests.live.harness import POINTS, Running, point
-from tests.services import Receiver, free_address, until
+from tests.services import Receiver, free_address, until, web
 
 OTHER = POINTS | {"name": "other", "value": "load"}
 
@@ -148,7 +147,7 @@ def test_sighup_brings_monitors_sinks_silences_and_a_token(tmp_path, stream, rec
         assert (run.metric("config_reload_successful"), run.metric("learning_past")) == (1, 0)
         address = run.said("healthz are at (.*)")[1]
         token = {"authorization": "Bearer another"}
-        assert httpx.get(f"http://{address}/api/silences", headers=token, trust_env=False).json() == []
+        assert web.get(f"http://{address}/api/silences", headers=token).json() == []
         run.process.kill()
 
     with Running(tmp_path, content) as run:
@@ -167,7 +166,7 @@ def test_a_pushed_source_moves_to_another_port_and_its_new_monitor_learns_from_f
         stream.path = tmp_path / "posted.jsonl"
         stream.path.write_text("")
         stream.write(1, **values)
-        reply = httpx.post(f"http://{address}/events", content=stream.path.read_bytes(), trust_env=False)
+        reply = web.post(f"http://{address}/events", content=stream.path.read_bytes())
         assert reply.is_success, reply.text
 
     first, second = free_address(), free_address()

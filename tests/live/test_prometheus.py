@@ -3,12 +3,11 @@
 import time
 from http.server import BaseHTTPRequestHandler
 
-import httpx
 import pytest
 
 from tests.formats.helpers import StandIn, Writer, record
 from tests.live.harness import QUICK, Running
-from tests.services import Prometheus, Receiver, Topic, needs_prometheus, until
+from tests.services import Prometheus, Receiver, Topic, needs_prometheus, until, web
 
 pytestmark = needs_prometheus
 
@@ -137,7 +136,7 @@ def test_beside_topics_and_posted_rows_that_trail_the_clock_each_monitor_has_its
             url = run.said(r"taking events at (\S+)")[1]
             run.said("caught up")
             rows = [{"time": now - 3600 + n, "posted": 900 if n == 200 else n % 3} for n in range(300)]
-            httpx.post(url, json=rows, trust_env=False, timeout=60).raise_for_status()
+            web.post(url, json=rows).raise_for_status()
             until(lambda: len(receiver.accepted) >= 4, 180)
             assert not run.metric("skipped_rows_total")
     assert sorted((own["monitor"], own["status"]) for own in receiver.accepted[:4]) == [

@@ -15,7 +15,7 @@ from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError
 from stream_anomaly.runners import wiring
 from tests.live.harness import NOON, POINTS, QUICK, Running, point
-from tests.services import Receiver, Topic, free_address, until
+from tests.services import Receiver, Topic, free_address, until, web
 from tests.test_docs import ROOT, blocks
 
 SOURCES, REPLICAS = ROOT / "docs/sources.md", ROOT / "docs/replicas.md"
@@ -121,7 +121,7 @@ def test_posting_with_curl(tmp_path, cli, monkeypatch):
         run.ready()
         usual = "".join(json.dumps({"shop": "north", "amount": 20 + n % 7}) + "\n" for n in range(100))
         headers = {"authorization": "Bearer s3cret-token"}
-        httpx.post(f"http://{address}/events", content=usual + "{oops", headers=headers, trust_env=False)
+        web.post(f"http://{address}/events", content=usual + "{oops", headers=headers)
         command = blocks(SOURCES, "sh")[0].replace("127.0.0.1:8080", address)
         answer = subprocess.check_output(["sh", "-c", command], env={"PATH": os.environ["PATH"]} | token)
         assert json.loads(answer) == {"accepted": 1}
@@ -138,9 +138,9 @@ def test_a_first_batch_that_the_config_does_not_fit_stops_nothing(tmp_path):
     content = {"source": {"type": "http", "listen": 0}, "time": "time", "monitors": [POINTS]}
     with Running(tmp_path, content) as run:
         url = run.said(r"taking events at (\S+)")[1]
-        httpx.post(url, json=[{"hello": "world"}] * 50, trust_env=False, timeout=60)
+        web.post(url, json=[{"hello": "world"}] * 50)
         run.said("no field 'time'")
-        httpx.post(url, json=point(int(time.time())), trust_env=False, timeout=60)
+        web.post(url, json=point(int(time.time())))
         until(lambda: run.metric("series"), 180)
         assert (run.metric("skipped_rows_total"), run.stop()) == (50, 0)
 
@@ -176,7 +176,7 @@ def test_each_posted_event_counts_once_through_kills(tmp_path):
         assert run.ready().stop() == 0
     with Running(tmp_path, content | {"grace": "1s"}) as run:
         run.ready()
-        httpx.post(f"http://{address}/events", json=[{"time": time.time()}] * 30, trust_env=False)
+        web.post(f"http://{address}/events", json=[{"time": time.time()}] * 30)
         assert until(lambda: firing(tmp_path), 180)[0]["value"] == 10 * len(answered)
 
 

@@ -22,10 +22,9 @@ _LACKING = [
 ]
 needs_spark = pytest.mark.skipif(bool(_LACKING), reason=f"needs {' and '.join(_LACKING)}")
 
-SMALL = {
-    "spark.driver.memory": "1g",
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-}
+# These JVMs live for seconds, most of which go to loading classes.
+_BRIEF = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:-BytecodeVerificationRemote"
+SMALL = {"spark.driver.memory": "1g", "spark.driver.extraJavaOptions": _BRIEF}
 QUICK = {"type": "robust-z", "window": 50, "threshold": 6}
 HOSTS = [f"web-{number}" for number in range(8)]
 POINTS = {"name": "points", "key": "host", "value": "value", "detector": QUICK}

@@ -9,13 +9,12 @@ import threading
 from contextlib import contextmanager
 from unittest.mock import ANY
 
-import httpx
 import msgspec
 import pytest
 import yaml
 
 from tests.helpers import at
-from tests.services import Receiver, Topic, free_address, needs_own_kafka, until
+from tests.services import Receiver, Topic, free_address, needs_own_kafka, until, web
 from tests.spark.cases import (
     COUNTS,
     POINTS,
@@ -102,7 +101,7 @@ def test_after_a_kill_and_a_restart_the_alerts_are_those_of_replay(tmp_path, cli
             arrive("2.csv", frame[:5].to_csv(index=False))  # and so does a reused name
             arrive("picture.png", "\x89PNG\0")
             counted = ('{cause="beyond the skew"} 5.0', '{cause="unusable input"} 1.0')
-            wait_for(lambda: all(line in httpx.get(f"http://{address}/metrics").text for line in counted))
+            wait_for(lambda: all(line in web.get(f"http://{address}/metrics").text for line in counted))
             listed = cli("incidents", config, "--all", "--json").out
             assert all(alert["incident"] in listed for alert in expected.values())
             process.send_signal(signal.SIGHUP)
