@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -14,6 +15,21 @@ from tests.live.harness import Running
 # Without bytecode, each of the tests' processes would compile all that it imports, for several seconds.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# They start first, so that none of them runs on alone at the end.
+LONGEST = [
+    "spark/test_commands.py",
+    "live/test_prometheus.py",
+    "sources/test_kafka.py",
+    "live/test_recovery.py",
+    "spark/test_detect.py",
+    "online/test_auto_quality.py",
+    "live/test_run.py",
+    "live/test_source_recipes.py",
+    "spark/test_formats.py",
+    "live/test_crash.py",
+    "sources/test_prometheus.py",
+]
 
 
 class Ran(NamedTuple):
@@ -50,6 +66,11 @@ def _forked_services():
 def unforked(monkeypatch):
     """Each `Running` is a new interpreter."""
     monkeypatch.setattr(Running, "launch", staticmethod(afresh))
+
+
+def pytest_collection_modifyitems(items):
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 def pytest_collection_finish():

@@ -248,6 +248,7 @@ class Prometheus:
             f"--web.listen-address={self.address}",
             f"--storage.tsdb.path={self._folder}/data",
             "--storage.tsdb.retention.time=10y",
+            "--scrape.discovery-reload-interval=100ms",  # or the first scrape is 5 s away
             "--log.level=error",
         )
         self._process = subprocess.Popen(["prometheus", *flags, *self._flags])
