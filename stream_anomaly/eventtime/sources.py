@@ -57,7 +57,7 @@ class SourceTime(msgspec.Struct):
             gaps.learn(times, before)
             self.latest = max(before, int(times[-1]))
             gaps.forget(min(self.latest, self.watermark))
-        time = self.watermarks.advance(grace, gaps.spacing, not gaps.interrupted, set_grace is None, False)
+        time = self.watermarks.advance(grace, gaps.spacing, not gaps.interrupted, set_grace is None)
         if time is not None and not gaps.reconnecting:
             self.watermark = max(self.watermark, time - grace)
 
