@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting import routing
 from stream_anomaly.alerting.sink_health import SinkHealth
+from stream_anomaly.alerting.sink_names import with_earlier_names
 from stream_anomaly.alerting.worker import Link, RepeatingWorker, Worker
 from stream_anomaly.config import Config
 from stream_anomaly.state import outbox
@@ -80,7 +81,8 @@ class Delivery:
         return not any(worker.is_alive() for worker in self.workers)
 
     def _configure(self, config: Config, sinks: Sequence[Sink]) -> None:
-        self._sinks = sinks
+        given = {str(own["name"]) for own in config.sinks if "name" in own}
+        self._sinks = sinks = with_earlier_names(sinks, given, self.database)
         self._one_offs = {monitor.name for monitor in config.monitors if monitor.alert.each}
         # The log tells once of each monitor whose alerts reach no sink, unless a replay has left sinks out.
         has_all = len(sinks) >= max(len(config.sinks), 1)

@@ -83,6 +83,19 @@ def test_a_replica_that_returns_sends_only_what_is_recent_or_still_open(tmp_path
     assert outline(run.alerts).count(RESOLVED) == len(fired) - 1
 
 
+def test_a_sink_without_a_name_keeps_its_queue_when_the_others_change(tmp_path):
+    def names(*receivers):
+        run.restart(sinks=[{"type": "webhook", "url": f"http://127.0.0.1:1/{own}"} for own in receivers])
+        return [worker.sink.name for worker in run.delivery.workers]
+
+    run = Simulation(tmp_path, POINTS)
+    assert names("a", "b") == ["webhook", "webhook-2"]
+    assert names("b", "a") == ["webhook-2", "webhook"]
+    assert names("b") == ["webhook-2"]
+    assert names("c", "a", "b") == ["webhook-3", "webhook", "webhook-2"]
+    assert names("a", "moved") == ["webhook", "webhook-2"]
+
+
 def test_a_new_sink_hears_of_the_open_incidents(tmp_path):
     run = warm(tmp_path, POINTS)
     run.tick([point(run.now, "h0", 900)])
