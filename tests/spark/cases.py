@@ -23,7 +23,10 @@ _LACKING = [
 needs_spark = pytest.mark.skipif(bool(_LACKING), reason=f"needs {' and '.join(_LACKING)}")
 
 # These JVMs live for seconds, most of which go to loading classes.
-_BRIEF = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:-BytecodeVerificationRemote"
+_BRIEF = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 SMALL = {"spark.driver.memory": "1g", "spark.driver.extraJavaOptions": _BRIEF}
 QUICK = {"type": "robust-z", "window": 50, "threshold": 6}
 HOSTS = [f"web-{number}" for number in range(8)]
