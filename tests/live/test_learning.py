@@ -212,6 +212,7 @@ def test_it_ends_up_like_a_monitor_that_was_always_there(tmp_path, kind, gate):
     stragglers, rows = service.rows(2), service.rows(1)
     send(rows)
     service.read()
+    service.until(lambda pipeline: not pipeline.state.source.has_lag)  # or later rows count as its past too
     service.reload(monitors=[*service.content["monitors"], twin | {"name": "new"}])
     service.loop.turn()
     send(stragglers + service.rows(3))
