@@ -179,6 +179,13 @@ class Pipeline:
         self.state.replayed, self.state.feed.gaps.interrupted = self.latest, self.latest is not None
         self.state.feed.gaps.spacing = 0  # so that any gap before the next row is missing data
 
+    def end_past(self, now: int) -> None:
+        """Of new monitors. A bucket that is still open is not past, though its time is its start."""
+        is_read = not self.state.source.has_lag
+        end = min(self.latest or now, now) if is_read else now
+        for monitor in self._config.monitors:
+            self.state.newcomers.end_past(monitor.name, end - (monitor.every or 0), is_read)
+
     def finish(self) -> list[Alert]:
         """The stream is over for good."""
         return self.flush() + self.advance(self.latest or -END) + self.engine.finish()
@@ -259,8 +266,9 @@ class Pipeline:
         return told + [alert for alert in alerts if alert.monitor not in names]
 
     def _withhold_for_newcomers(self, alerts: list[Alert], now: int) -> list[Alert]:
-        newcomers, is_read = self.state.newcomers, not self.state.source.has_lag
-        newcomers.end_past(min(self.latest or now, now) if is_read else now, is_read)
+        if not (newcomers := self.state.newcomers).by_monitor:
+            return alerts
+        self.end_past(now)
         return newcomers.withhold(alerts, self.watermark, lambda: list(filter(self._is_untold, self._open())))
 
     def _open(self) -> list[Alert]:
@@ -272,10 +280,8 @@ class Pipeline:
     def _start_from(self, state: PipelineState) -> None:
         self.actions = Actions(self._config, state.actions)
         self.state, self.waiting, self.guard = state, ReorderBuffer(), TimestampGuard(state.guard)
-        self.health, self._feeder = (
-            Health(self._config, state.health),
-            Feeder(self.engine, state.feed, self._adapt),
-        )
+        self.health = Health(self._config, state.health)
+        self._feeder = Feeder(self.engine, state.feed, self._adapt)
         self._sources = SourceTimes(state.sources, self.engine, self.health, self._config.grace)
 
     def _without(self, rows: pa.RecordBatch, unused: Flags, cause: str) -> pa.RecordBatch:

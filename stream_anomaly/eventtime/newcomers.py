@@ -15,10 +15,9 @@ class Newcomers(msgspec.Struct):
 
     by_monitor: dict[str, Backfill] = {}
 
-    def end_past(self, time: int, is_read: bool) -> None:
-        for own in self.by_monitor.values():
-            if not own.read:
-                own.end, own.read = min(own.end, time), is_read
+    def end_past(self, monitor: str, time: int, is_read: bool) -> None:
+        if (own := self.by_monitor.get(monitor)) and not own.read:
+            own.end, own.read = min(own.end, time), is_read
 
     def is_past(self, alert: Alert) -> bool:
         own = self.by_monitor.get(alert.monitor)

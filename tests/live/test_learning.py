@@ -196,6 +196,7 @@ def test_it_ends_up_like_a_monitor_that_was_always_there(tmp_path, kind, gate):
     """Rows come out of order, before, during and after the learning."""
     chance, twin = random.Random(0), SUMS | {"where": "host = 'a'", "key": "host"}
     service, topic = Service(tmp_path, SUMS | {"name": "all", "where": "load > 0"}, twin), None
+    service.time -= (service.time + 2) % 5  # the spike begins in the bucket in which the monitor is added
     if kind == "kafka":
         service.content["source"] = {"type": "kafka", "start": "latest", **(topic := Topic()).settings()}
 

@@ -61,9 +61,7 @@ class Checkpointer:
         self._position = self.cursor.position
         self.inferred: Callable[[], Inferred | None] = lambda: self.cursor.inferred
         self.on_step: Callable[[Step, list[Alert]], None] = lambda *_: None
-        delivery.post(
-            recovered.alerts + self.pipeline.announced()
-        )  # a new sink must hear of the open incidents
+        delivery.post(recovered.alerts + self.pipeline.announced())
         if recovered.needs_checkpoint:
             folder.checkpoint(self._saved(), folder.step)
 
@@ -96,7 +94,7 @@ class Checkpointer:
             self._config_text = text
             pipeline, alerts = reconfigured(self.pipeline, config, self._folder)
             if pipeline.latest is not None and not pipeline.state.source.has_lag:
-                pipeline.state.newcomers.end_past(min(pipeline.latest, time.time_ns()), is_read=True)
+                pipeline.end_past(time.time_ns())
             self.replace(pipeline, alerts)
 
     def replace(self, pipeline: Pipeline, alerts: list[Alert]) -> None:
