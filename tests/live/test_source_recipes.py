@@ -222,7 +222,8 @@ def test_two_replicas_send_the_same_and_one_goes_on_alone(tmp_path):
             assert (lost.process.returncode, events("a")) == (-9, events("b"))
             send(800, 1500)
             until(lambda: len(events("b")) == 6)
-        with replica("a"):
-            until(lambda: len(events("a")) == 6, 180)
+        with replica("a") as returned:
+            returned.said("caught up")
+            until(lambda: not returned.metric("outbox_waiting"))
     assert [action for action, _ in events("b")] == ["trigger", "resolve"] * 3
-    assert events("a") == events("b")
+    assert events("a") == events("b")[:4]  # it resolves what it had raised, and leaves the rest to b
