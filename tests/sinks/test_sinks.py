@@ -166,6 +166,11 @@ def test_text_from_the_data_mentions_nobody_in_slack():
     assert message["mrkdwn"] is False
 
 
+def test_pagerduty_refuses_a_url_that_is_no_web_address():
+    with pytest.raises(InputError, match="web address"):
+        PagerDuty.parse({"name": "pager", "routing_key": "key", "url": "localhost:1/v2/enqueue"})
+
+
 def test_pagerduty_triggers_and_resolves_by_one_key():
     with Receiver(lambda _: 202) as receiver:
         send(

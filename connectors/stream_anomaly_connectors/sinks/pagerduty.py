@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr
 from stream_anomaly.alert import Alert
 from stream_anomaly_connectors.sinks.http import HttpSink
 from stream_anomaly_connectors.sinks.sink import is_link, notes_of, shortened
+from stream_anomaly_connectors.web import WebAddress
 
 _MOST_DETAILS = 400_000  # bytes; an event may have 512 KB
 
@@ -17,7 +18,7 @@ class PagerDuty(HttpSink):
     escalates = True
     final_statuses = (400, 410)
 
-    url: SecretStr = SecretStr("https://events.pagerduty.com/v2/enqueue")
+    url: WebAddress = SecretStr("https://events.pagerduty.com/v2/enqueue")
     routing_key: SecretStr = Field(min_length=1)
     summarize_after: int = Field(5, ge=0)
     acknowledgements: bool = True
