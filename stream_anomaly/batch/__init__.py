@@ -6,6 +6,7 @@ array([9])
 """
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import cache, wraps
 from importlib import import_module
 from inspect import signature
@@ -106,7 +107,7 @@ def _checked(name: str) -> Callable[..., Any]:
         parameters = check_parameters(function, given)
         result = function(*data, **parameters)
         if isinstance(result, Result):
-            result.origin = Origin(name, data[0], parameters, _checked)
+            result.origin = Origin(name, copy(data[0]), parameters, _checked)
         return result
 
     call.__module__ = __name__  # where pickle finds it

@@ -13,7 +13,7 @@ class Origin(NamedTuple):
     """What a plot needs besides the result."""
 
     method: str
-    data: Any  # the caller's, not a copy
+    data: Any  # a copy, as the caller may clean the data before plotting
     parameters: dict[str, Any]
     find: Callable[[str], Callable[..., Any]]  # another method, to draw beside this one
 

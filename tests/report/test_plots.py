@@ -23,6 +23,15 @@ def named(figure, name):
     return [trace for trace in figure.data if trace.name == name]
 
 
+@pytest.mark.parametrize("kind", [np.array, list, pd.Series])
+def test_a_plot_shows_the_data_as_they_were_judged(kind):
+    result = batch.iqr(values := kind(SKEWED.copy()))
+    before = result.plot("sequence").to_json()
+    for row in result.indices:
+        values[row] = 0
+    assert result.plot("sequence").to_json() == before
+
+
 @pytest.mark.parametrize("name", batch.METHODS)
 def test_every_method_marks_its_outlier(name):
     method, values = batch.METHODS[name], np.append(noise(29), np.nan)
