@@ -45,9 +45,9 @@ _IN_SWEEP = (
 
 def evaluate(
     files: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(help="History. With --label and no --key, each file is a series of its own."),
-    ],
+    ] = None,
     label: Annotated[
         str | None,
         typer.Option(metavar="COL", help="1 or true for an anomaly, 0 or false for none, empty if unknown."),
@@ -79,17 +79,19 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines instead of tables.")] = False,
 ) -> None:
     """Compare detectors and sensitivities on history: against labels, or by how often they fire."""
+    from stream_anomaly.cli.history import History
     from stream_anomaly.online import make_detectors
     from stream_anomaly.runners import trials
     from stream_anomaly.runners.files import list_files
 
     given = options.parameters(parameters)
+    is_by_file = label and not (every or config) and len(list_files(files or [])) > 1
     settings = options.configure(
         config,
         derive,
         time=time,
         value=value,
-        key=key or (["_file"] if label and len(list_files(files)) > 1 and not (every or config) else None),
+        key=key or (["_file"] if is_by_file else None),
         every=every,
         agg=agg,
         per=per,
@@ -102,15 +104,18 @@ def evaluate(
         sheet=sheet,
         encoding=encoding,
     )
+    history = History.of(files, settings)
+    settings = history.config
     others = ([own] * len(settings.monitors) for own in make_detectors(detector, given)) if detector else ()
     chosen = [trials.with_detectors(settings, own) for own in others] or [settings]
     tried = [other for own in chosen for other in (trials.sweep(own) if sweep else [own])]
     if label:
         from stream_anomaly.evaluate import evaluate
 
-        results = list(evaluate(files, tried, label, warm_up))
+        results = list(evaluate(history.files, tried, label, warm_up))
     else:
-        results = sorted(trials.count_incidents(files, tried), key=lambda trial: trial.monitor.name)
+        with history.open() as source:
+            results = sorted(trials.count_incidents(source, tried), key=lambda trial: trial.monitor.name)
 
     several = len(settings.monitors) > 1
     if as_json:
@@ -131,7 +136,7 @@ def evaluate(
             _print_sweep(results, _IN_SWEEP, several)
     else:
         _print_sweep(results, list(results[0].figures), several)
-    for line in dict.fromkeys(line for trial in results for line in trial.notes):
+    for line in dict.fromkeys([*(line for trial in results for line in trial.notes), *history.notes]):
         note(line)
 
 

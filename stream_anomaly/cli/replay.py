@@ -68,9 +68,10 @@ def replay(
 ) -> None:
     """Run files of points or events through a detector, and show the incidents."""
     from stream_anomaly.cli import outputs, summary, tables
+    from stream_anomaly.cli.history import History
     from stream_anomaly.engine.scores import score_schema
     from stream_anomaly.runners import replay as runner
-    from stream_anomaly.runners.files import list_files, open_files
+    from stream_anomaly.runners.files import list_files
     from stream_anomaly.zone import as_text
 
     settings = options.configure(
@@ -96,18 +97,10 @@ def replay(
         sheet=sheet,
         encoding=encoding,
     )
-    if not files:
-        files = [Path(own["path"]) for own in settings.sources if own.get("type") == "file" and "path" in own]
-        files *= len(settings.sources) == 1
-    is_queried, notes = bool(settings.queries) and not files, list[str]()
-    if is_queried:
-        whole, settings = settings, settings.on_queries()
-        if left_out := [own.name for own in whole.monitors if own not in settings.monitors]:
-            if state:
-                raise InputError(
-                    "leave out --state: only the queries are replayed, and `run` learns from them"
-                )
-            notes.append(f"Left out, as they watch other sources than Prometheus: {', '.join(left_out)}.")
+    history = History.of(files, settings)
+    files, settings, is_queried = history.files, history.config, history.is_queried
+    if state and history.left_out:
+        raise InputError("leave out --state: only the queries are replayed, and `run` learns from them")
     outputs.check_outputs([alerts, scores, report], [*([] if is_queried else list_files(files)), config])
     if (on_spark := options.on_spark(engine, master)) and (scores or report or state):
         raise InputError("--engine spark gives alerts only; leave out --scores, --report and --state")
@@ -133,12 +126,8 @@ def replay(
 
             replayed = replay_on_spark(files, settings, master, summary.print_choices)
         else:
-            if is_queried:
-                from stream_anomaly.runners.queries import open_queries
-
-                source = stack.enter_context(open_queries(settings, notes))
-            else:
-                source = stack.enter_context(open_files(files, settings.request()))
+            source = stack.enter_context(history.open())
+            if not is_queried:
                 summary.print_choices(None if settings.time else source.time, source.numbers)
             with progress_bar(lambda: source.progress):
                 saved = warm_start.saved if warm_start else None
@@ -155,7 +144,7 @@ def replay(
         note(summary.outcome(replayed))
     if state and replayed.clock is not None:
         note(f"Saved what was learnt until {as_text(replayed.clock)} in {state}; `run` goes on from there.")
-    for line in [*replayed.notes, *notes]:
+    for line in [*replayed.notes, *history.notes]:
         note(line)
     if undelivered:
         raise OSError("; ".join(undelivered))

@@ -1,7 +1,7 @@
 """From files, or a table in memory, to typed rows in time order."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, pairwise
 from pathlib import Path
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from stream_anomaly.durations import DAY
 from stream_anomaly.errors import InputError
+from stream_anomaly.eventtime.gaps import Span
 from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.cells import Ambiguous
 from stream_anomaly.parsing.parser import UNREADABLE_TIME, wanted_rows
@@ -80,6 +81,8 @@ class Input:
         self.time, self.numbers = self._parser.time, self._parser.numbers
         self.skipped = Skipped()
         self.progress = 0.0
+        # By monitor, the times so far for which the source could not be read.
+        self.blind_spans: Callable[[], Mapping[str, Sequence[Span]]] | None = None
         if len(self._files) > 1:
             self._files = sorted(self._files, key=self._first_time)
         self._pass: Generator[pa.RecordBatch, None, None] | None = None

@@ -60,6 +60,8 @@ def replay(
             alerts = pipeline.restore(saved) if saved else []
             on_start(engine)
             for rows in source.batches(sort):
+                if source.blind_spans:
+                    engine.set_blind_spans(source.blind_spans())
                 alerts += pipeline.step(rows)
             alerts += pipeline.finish() if finish else pipeline.flush()
         first, last = pipeline.guard.first, pipeline.latest

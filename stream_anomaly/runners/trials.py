@@ -1,13 +1,12 @@
 """Replays the same history at several settings, so that a user can choose one."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.durations import WEEK
 from stream_anomaly.online import AnyDetector
-from stream_anomaly.runners.files import open_files
+from stream_anomaly.runners.files import Input
 from stream_anomaly.runners.replay import replay
 
 Figures = dict[str, float | None]  # None where there is nothing to divide by
@@ -40,20 +39,20 @@ def sweep(config: Config) -> list[Config]:
     return [with_detectors(config, [_scaled(own, step) for own in detectors]) for step in range(5)]
 
 
-def count_incidents(files: Sequence[Path | str], configs: Sequence[Config]) -> Iterator[Trial]:
+def count_incidents(source: Input, configs: Sequence[Config]) -> Iterator[Trial]:
     """Without labels, what there is to go by is how often each monitor would have fired."""
-    with open_files(files, configs[0].request()).for_several_passes() as source:
-        for config in configs:
-            replayed = replay(source, config)
-            worst = {alert.incident: alert for alert in (*replayed.alerts, *replayed.engine.firing())}
-            for monitor in config.monitors:
-                own = [alert for alert in worst.values() if alert.monitor == monitor.name]
-                figures: Figures = {
-                    "incidents": len(own),
-                    "critical": sum(alert.severity == "critical" for alert in own),
-                    "incidents_per_week": len(own) * WEEK / replayed.span if replayed.span else None,
-                }
-                yield Trial(monitor, figures, replayed.notes)
+    source.for_several_passes()
+    for config in configs:
+        replayed = replay(source, config)
+        worst = {alert.incident: alert for alert in (*replayed.alerts, *replayed.engine.firing())}
+        for monitor in config.monitors:
+            own = [alert for alert in worst.values() if alert.monitor == monitor.name]
+            figures: Figures = {
+                "incidents": len(own),
+                "critical": sum(alert.severity == "critical" for alert in own),
+                "incidents_per_week": len(own) * WEEK / replayed.span if replayed.span else None,
+            }
+            yield Trial(monitor, figures, replayed.notes)
 
 
 def _scaled(detector: AnyDetector, step: int) -> AnyDetector:

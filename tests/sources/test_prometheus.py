@@ -139,6 +139,29 @@ def test_a_query_that_fails_costs_the_others_no_step(server, cli, tmp_path):
     assert ran.status == 2 and "n cannot be judged: the query n: found duplicate series" in ran.err, ran
 
 
+@pytest.mark.parametrize(
+    ("query", "silences"),
+    [
+        ("requests_total", 0),
+        ("sum by (app) (owner) * on (app) owner", 0),
+        ("long unless long > 100 < 120", 1),
+    ],
+    ids=["the server was down", "the query failed", "the series was silent"],
+)
+def test_replay_takes_no_unread_steps_for_a_silence(query, silences, server, cli, tmp_path):
+    queries = {"n": query, "long": "long"}
+    monitors = [{"name": name, "detector": QUICK, "alert": {"no_data": "2m"}} for name in queries]
+    path = written(tmp_path, {"source": source(server, queries), "monitors": monitors})
+    alerts = cli("replay", "--config", path, "--alerts", "-").lines
+    assert sum((own["kind"], own["status"]) == ("no_data", "firing") for own in alerts) == silences
+
+
+def test_evaluate_reads_the_servers_history(server, cli, tmp_path):
+    path = written(tmp_path, {"source": source(server, {"errors": "rate(errors_total[2m])"})})
+    trials = cli("evaluate", "--config", path, "--detector", "robust-z", "--json").lines
+    assert [own["incidents"] > 0 for own in trials] == [True] * 5
+
+
 def test_beside_other_sources_replay_takes_the_queries_and_check_names_an_unwatched_one(
     server, cli, tmp_path
 ):

@@ -19,6 +19,7 @@ class History:
     def __init__(self, pager: Pager, name: str) -> None:
         self._pager, self.name, self.progress = pager, name, 0.0
         self.losses: dict[str, None] = {}
+        self._unread: dict[tuple[str, int], int] = {}  # by query and the step before: the last that it lacks
         self._until = pager.newest()
         self._first: list[Page] = []  # those that the sample is from
         while not any(page.rows for page in self._first) and (pages := self._next()):
@@ -47,13 +48,23 @@ class History:
             yield Chunk(pa.RecordBatch.from_arrays(cells, columns), range(done + 1, done + 1 + len(rows)))
             done += len(rows)
 
+    def unread(self) -> list[tuple[str, int, int]]:
+        """Each query's spans of steps so far that were left out or failed, in seconds. For any thread."""
+        return [(query, start, end) for (query, start), end in self._unread.copy().items()]
+
     def close(self) -> None:
         self._pager.api.close()
 
     def _rows(self) -> Iterator[pa.RecordBatch]:
         pages, start = self._first, self._first[0].position.last_step
+        before, since = start, dict[str, int]()
         while pages:
             for page in pages:
+                if page.rows is None or len(page.rows):  # an empty page within a gap doesn't end it
+                    lacking = (name for name in self._pager.plan.queries if page.failures.get(name, True))
+                    since = {name: since.get(name, before) for name in lacking}
+                before = page.position.last_step
+                self._unread |= dict.fromkeys(since.items(), before)
                 self.progress = (page.position.last_step - start) / max(self._until - start, 1)
                 self.losses |= dict.fromkeys(filter(None, [page.loss, *page.failures.values()]))
                 if page.rows:

@@ -148,7 +148,8 @@ class Pager:
             if gap := spoilt[first]:
                 yield self._left_out(position, times[first], f"scrapes are missing after {_in_words(gap)}")
             else:
-                self._is_skipping, (start, stop) = False, np.searchsorted(steps, [first, end]).tolist()
+                start, stop = np.searchsorted(steps, [first, end]).tolist()
+                self._is_skipping &= start == stop  # the middle of a long gap has no series
                 yield Page(position, rows[start:stop], failures=failures)
 
     def _has_scraped(self, since: float) -> bool:
