@@ -103,9 +103,8 @@ class Health:
             subject = _subject(own.need)
             if own.is_gone and (subject in firing or own.run_until - own.run_from >= self._wait(own.need)):
                 troubles.setdefault(subject, self._trouble(own, now))
-        for subject, (severity, labels, message, since, annotations) in (
-            self._already_over | troubles
-        ).items():
+        for subject, trouble in (self._already_over | troubles).items():
+            severity, labels, message, since, annotations = trouble
             if (first := firing.get(subject)) is None:
                 notice = notices.firing(MONITOR, "no_data", severity, message, now - since, labels, now)
                 firing[subject] = msgspec.structs.replace(notice, annotations=annotations)

@@ -215,9 +215,7 @@ class RepeatingWorker(Worker):
         incidents = [self._incident(rows, rows[-1].queued) for rows in self._queue.to_repeat(*span)]
         for start in range(0, len(incidents), sink.batch):
             if failure := self._attempt(partial(sink.publish, incidents[start : start + sink.batch])):
-                self._repeated_all = (
-                    0  # a receiver that is back must not count as failing until the next turn
-                )
+                self._repeated_all = 0  # or a receiver that is back would count as failing for a minute
                 self._repeat_backoff.fail(_LONGEST_PAUSE)
                 return log.warning("sink %s: %s, when its incidents were sent again", sink.name, failure)
         self._repeat_backoff = Backoff()

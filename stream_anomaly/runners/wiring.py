@@ -85,10 +85,8 @@ def _keys(config: Config, queries: Collection[str]) -> Iterator[tuple[str, tuple
     """The labels by which monitors tell a query's series apart, where they neither merge nor pick rows."""
     for own in config.monitors:
         merges = own.every and not own.counter  # two counters' readings in turn give no increase
-        if not (merges or own.where or config.where or own.alert.each) and not {
-            LABELS,
-            *config.derive,
-        }.intersection(own.key):
+        has_plain_key = {LABELS, *config.derive}.isdisjoint(own.key)
+        if has_plain_key and not (merges or own.where or config.where or own.alert.each):
             key = tuple(name for name in own.key if name != "_source")
             yield from ((name, key) for name in own.value if name in queries)
 

@@ -75,7 +75,7 @@ def test_the_recipes_work(recipe, client, registry, check, monkeypatch):
         bodies = (write(one | {"time": one["time"].isoformat()}) for one in payments(0, 40))
     topic.send(bodies)
     status, said = check(recipe | {"source": source | topic.settings(client)})
-    assert (status, "gives 40 rows from 40 messages" in said, "warning" in said) == (0, True, False), said
+    assert (status, "40 rows from 40 messages" in said, "warning" in said) == (0, True, False), said
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_check_tries_the_registry_even_on_an_empty_topic(check, registry):
         f"the schema registry at http://{address}: cannot connect"
         in check(avro_config(topic, f"http://{address}"))[1]
     )
-    assert "gives nothing yet" in check(avro_config(topic, registry.url))[1]
+    assert "nothing yet" in check(avro_config(topic, registry.url))[1]
     topic.send([{"time": 1}] * 20)
     status, said = check(avro_config(topic, registry.url))
     assert (status, "doesn't start with a schema's id; check the source's `format`" in said) == (2, True), (

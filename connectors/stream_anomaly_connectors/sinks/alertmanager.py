@@ -50,10 +50,8 @@ class Alertmanager(HttpSink, RepeatingSink):
 
     def _set_silence(self, last: Alert, now: float) -> None:
         """Only a silence stops its reminders. One that is not renewed runs out, and no alert waits for it."""
-        silences, matchers = (
-            self._endpoint("silences"),
-            {"incident": last.incident, "severity": last.severity},
-        )
+        silences = self._endpoint("silences")
+        matchers = {"incident": last.incident, "severity": last.severity}
         try:
             found = self.request("GET", silences, params={"filter": f'incident="{last.incident}"'})
             ours = [

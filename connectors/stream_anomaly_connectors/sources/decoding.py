@@ -1,12 +1,12 @@
 """Gives a reader's messages their decoder, and holds them back until it has their schemas."""
 
-import threading
 import time
 from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import Future, wait
 from typing import Any
 
+from stream_anomaly.background import in_background
 from stream_anomaly_connectors.decoders.decoder import Bodies, Decoder, Unavailable
 from stream_anomaly_connectors.sources.live import Messages, Progress, Reader
 
@@ -53,16 +53,8 @@ class DecodingReader:
         return True
 
     def _prepare(self, bodies: Bodies, delay: float) -> None:
-        """In a thread that holds up neither the loop nor the exit, as an executor's would."""
-        self._attempt = attempt = Future[None]()
-
         def work() -> None:
             time.sleep(delay)
-            try:
-                self._decoder.prepare(bodies)
-            except Exception as error:
-                attempt.set_exception(error)
-            else:
-                attempt.set_result(None)
+            self._decoder.prepare(bodies)
 
-        threading.Thread(target=work, name="schemas", daemon=True).start()
+        self._attempt = in_background("schemas", work)

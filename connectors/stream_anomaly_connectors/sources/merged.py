@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from stream_anomaly_connectors.sources.live import Messages, Part, Progress, Reader, Source
+from stream_anomaly_connectors.sources.live import Messages, Part, Progress, Source
 
 _LONGEST_READ = 90  # seconds; each source has shorter timeouts of its own
 
@@ -40,10 +40,7 @@ class Merged:
         return " and ".join(source.describe() for source in self.sources)
 
     def open(self, position: dict[str, Any]) -> "MergedReader":
-        return MergedReader(*self.parts(position), is_look=False)
-
-    def look(self, position: dict[str, Any]) -> "MergedReader":
-        return MergedReader(*self.parts(position), is_look=True)
+        return MergedReader(*self.parts(position))
 
     def parts(self, position: dict[str, Any]) -> tuple[list[tuple[Part, dict[str, Any]]], int]:
         """Each source with its own position, whatever their order is now, and the next unused number."""
@@ -70,11 +67,11 @@ class Merged:
 class MergedReader:
     """A batch has one source's messages. Several sources are read in threads, so none holds up another."""
 
-    def __init__(self, parts: Sequence[tuple[Part, dict[str, Any]]], unused: int, is_look: bool) -> None:
+    def __init__(self, parts: Sequence[tuple[Part, dict[str, Any]]], unused: int) -> None:
         self._unused, self._readers = unused, []
         with ExitStack() as stack:
             for part, position in parts:
-                self._readers.append(_PartReader(part, position, is_look))
+                self._readers.append(_PartReader(part, position))
                 stack.callback(self._readers[-1].close)
             self._closing = stack.pop_all()
         self._turns = list(self._readers)
@@ -121,9 +118,9 @@ def _position(parts: Sequence[tuple[Part, dict[str, Any]]], unused: int) -> dict
 class _PartReader:
     """Shifts a source's partitions into its range. Its progress counts only messages that were taken."""
 
-    def __init__(self, part: Part, position: dict[str, Any], is_look: bool) -> None:
+    def __init__(self, part: Part, position: dict[str, Any]) -> None:
         self.part, self.safe = part, position
-        self._reader: Reader = (part.source.look if is_look else part.source.open)(position)
+        self._reader = part.source.open(position)
         self._first = part.partitions.start
         self._progress = Progress(position, {}, None, None)
         self._thread = ThreadPoolExecutor(1, f"source {part.source.name}") if part.is_shared else None

@@ -150,8 +150,8 @@ def _sources(sources: Merged, config: Config, cursor: Cursor, health_state: Heal
             read, usable = read + len(messages.bodies), usable + len(rows or ())
         else:
             is_readable = True
-            gives = f"{usable:,} rows from {read:,} messages" if read else "nothing yet"
-            yield Finding("ok", f"source: {source} gives {gives}")
+            found = f"{usable:,} rows from {read:,} messages" if read else "nothing yet"
+            yield Finding("ok", f"source: {source}: {found}")
         for cause, count in skipped.counts.items():
             yield Finding("warning", f"source: {count:,} skipped ({cause}): {skipped.examples[cause]}")
     if len(intakes.by_source) == len(parts):

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.background import in_words
 from stream_anomaly.engine.saving import folder_of
-from stream_anomaly.runners.live.background import in_words
 from stream_anomaly.runners.live.checkpointer import Checkpointer
 from stream_anomaly.runners.live.learner import Learner
 from stream_anomaly.runners.live.recovery import new_pipeline, restore

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stream_anomaly.background import in_background, in_words
 from stream_anomaly.config import Config, ConsoleConfig
 from stream_anomaly.console.access import token_of
 from stream_anomaly.durations import SECOND
@@ -17,7 +18,6 @@ from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners import wiring
-from stream_anomaly.runners.live.background import in_background, in_words
 from stream_anomaly.runners.live.checks import try_on_source
 from stream_anomaly.runners.live.intake import ENOUGH, Intake
 from stream_anomaly.runners.live.intakes import Intakes
