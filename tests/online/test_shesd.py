@@ -85,6 +85,24 @@ def test_weekends_are_learnt(random):
     assert [point for point in flagged(x, times) if point > 24 * 7] == [noon]
 
 
+@pytest.mark.parametrize("step", ["1h", "2min"])
+@pytest.mark.parametrize("hours", [range(24), range(8, 20)])
+@pytest.mark.parametrize("days", [[5], [5, 6]])
+def test_days_on_which_a_shop_is_closed_are_learnt(random, step, hours, days):
+    times = clock(63, step)
+    x = traffic(random, times) * (times.hour.isin(hours) & ~times.day_of_week.isin(days))
+    x[outage := (times.day_of_year == times[-1].day_of_year - 4) & (times.hour == 12)] = 0
+    third_week = times.searchsorted(times[0] + pd.Timedelta(days=21))
+    assert [point for point in flagged(x, times) if point > third_week] == np.flatnonzero(outage).tolist()
+
+
+@pytest.mark.parametrize("days", [1, 9, 16])
+def test_one_long_outage_is_no_closure(random, days):
+    x = traffic(random, times := clock(60))
+    x[24 * 4 : 24 * (4 + days)] = x[24 * 25 : 24 * 26] = 0
+    assert set(flagged(x, times)) >= set(range(24 * 25 + 6, 24 * 26))
+
+
 @pytest.mark.parametrize("period", ["6h", 6, "6"])
 @pytest.mark.parametrize("window", [None, "3d", 72])
 def test_period_and_window_are_durations_or_points(random, period, window):

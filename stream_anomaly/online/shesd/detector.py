@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from stream_anomaly.durations import DAY, HOUR
+from stream_anomaly.durations import DAY, HOUR, WEEK
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.detector import Detector
 from stream_anomaly.online.peaks import close_block
@@ -43,6 +43,7 @@ _REFITS = 5  # in the time that the window covers, but at most one a period
 _BLOCKS, _BLOCKS_PER_PERIOD = 32, 4
 _ALIKE = 1.1
 _HUGE = 1e37  # swings are single precision
+_DOWN = -1.0  # the swing of a slot that an outage or a closure has left empty
 
 
 class _Arrays(NamedTuple):
@@ -121,7 +122,7 @@ class SHESD(Detector):
         own["width"], own["period"], own["window"] = width, period, window
         own["slot"], own["cycle"], own["block"] = -1, 0, 0
         own["due"] = 2 * period + round(_jitter(arrays) * period / 4)
-        arrays.history[:], own["outage"] = np.nan, 0
+        arrays.history[:], arrays.swings[:], own["outage"] = np.nan, 0, 0
         return True
 
     def _refit(self, arrays: _Arrays) -> None:
@@ -178,6 +179,7 @@ def _judge(
                 continue
             clock = own["seen"] if own["counted"] else points.local[i]
             slot, within = divmod(clock - own["origin"], own["width"])
+            swing_in_gap, is_closed = _DOWN if own["outage"] else 0.0, False
             if own["cycle"]:
                 block = slot * _BLOCKS_PER_PERIOD // own["period"]
                 if block > own["block"] and not own["outage"]:
@@ -188,6 +190,12 @@ def _judge(
                 down, up = max(reach, spread, own["routine"][0]), max(reach, spread, own["routine"][1])
                 score = max((expected - value) / down, (value - expected) / up)
                 lower, upper = expected - threshold * down, expected + threshold * up
+                if value == 0 and not own["outage"] and not own["counted"]:
+                    is_closed = _is_closed(
+                        own, history[series], swings[series], slot, is_outage(value, lower)
+                    )
+                if is_closed:
+                    score = expected = lower = 0.0
                 # An outage lasts through the quiet hours too, when zero is within the band.
                 if is_outage(value, lower) or (value == 0 and own["outage"]):
                     own["outage"] = own["outage"] or score
@@ -202,16 +210,35 @@ def _judge(
                     side = int(value > expected)
                     own["peak"][side] = max(own["peak"][side], abs(value - expected))
             place, value = slot % own["window"], min(max(value, -_HUGE), _HUGE)
-            if slot == own["slot"] >= 0:
+            if slot == own["slot"] >= 0 and not is_closed:
                 swings[series, place] = max(swings[series, place], abs(value - history[series, place]))
             elif slot > own["slot"]:
                 for skipped in range(max(own["slot"] + 1, slot - own["window"]), slot):
                     history[series, skipped % own["window"]] = np.nan
-                history[series, place], swings[series, place] = value, 0.0
+                    swings[series, skipped % own["window"]] = swing_in_gap
+                history[series, place], swings[series, place] = (np.nan, _DOWN) if is_closed else (value, 0.0)
                 own["slot"] = slot
                 if slot >= own["due"]:
                     return run, i
     return len(points.series), 0
+
+
+@kernel
+def _is_closed(own: Any, history: Floats, swings: NDArray[np.float32], slot: int, is_low: bool) -> bool:
+    """Whether a zero is a weekly closure: the series was down then in the last two weeks, and up in between.
+
+    One that is not low, as at night, counts only within a closure, so that usual nights are still learnt.
+    """
+    for ago, was_closed in ((WEEK, True), (2 * WEEK, True), (10 * DAY, False)):
+        then, was_down = slot - ago // own["width"], False
+        if not max(own["slot"] - own["window"] + 1, 0) < then < own["slot"]:
+            return False
+        for near in range(then - 1, then + 2):  # a closure may begin or end within a slot
+            was_down |= swings[near % own["window"]] == _DOWN
+            was_down |= is_low and was_closed and history[near % own["window"]] == 0
+        if was_down != was_closed:
+            return False
+    return True
 
 
 @inline
