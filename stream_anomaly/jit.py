@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _OWN_IMPORT = re.compile(r"^from stream_anomaly([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "forceinline": True}
 
 
 class _Notice(event.Listener):  # type: ignore[misc]
