@@ -18,7 +18,7 @@ from stream_anomaly.frames import ConfigSource, configure, zone_of
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.parsing.parser import Parser
 from stream_anomaly.parsing.skipped import Skipped
-from stream_anomaly.parsing.tables import as_table
+from stream_anomaly.parsing.tables import as_columns
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.saved import encode
 from stream_anomaly.state.journal import Cursor, cursor_in
@@ -56,14 +56,16 @@ class Stream:
 
     def feed(self, rows: Any) -> list[Alert]:
         """A DataFrame, an Arrow-compatible table or a list of dicts."""
-        if not len(table := as_table(rows, self._parser.columns if self._parser else ())):
+        columns, names = as_columns(rows, self._parser.columns if self._parser else ())
+        if not (columns and len(columns[0])):
             return []
         if self._parser is None:
+            table = pa.table(columns, names)
             if not self._zone_given and (zone := zone_of(table, self._config.time)) not in ("UTC", "+00:00"):
                 raise InputError(f"the times are in {zone}; give Stream the `timezone` that seasons follow")
             sample = TableReader(table, "the batch").sample()
             self._parser = Parser(self._config.request(), sample, inferred=self._inferred)
-        parts = [self._parser(part, self.skipped) for part in self._batches.of(table)]
+        parts = [self._parser.parse(*part, self.skipped) for part in self._batches.of(columns, names)]
         # Even one part is copied: rows may wait, and the caller may reuse the memory behind them.
         return self._pipeline.step(pa.concat_batches(parts))
 

@@ -148,7 +148,8 @@ class Buckets:
     def _hold(self, events: Arrivals) -> None:
         """In place of all that wait."""
         self._waiting = [events]
-        self._listed, self._listed_parts = np.zeros(0, np.int64), 0  # the series of the first parts
+        self._listed: Ints = np.zeros(0, np.int64)  # the series of the first parts
+        self._listed_parts: int = 0
 
     def _open_of(self, series: Ints) -> Ints:
         """The first open bucket of each."""

@@ -38,6 +38,7 @@ class DetectorState:
         self._about = (monitor.aggregate in ("count", "sum", "distinct"), monitor.alert.new_normal_after or 0)
         self._blocks = Blocks(detector.allocate(1, columns))
         self.row_bytes = self._blocks.row_bytes
+        self._is_compiled = isinstance(detector, CompiledDetector)
 
     def judge(self, points: Arrivals, step: Ints, tie: Ints, rows: pa.RecordBatch | None) -> Judged:
         # A total is judged as if its bucket had the usual length, which a clock change can alter.
@@ -81,7 +82,7 @@ class DetectorState:
     def _detect(self, points: Points) -> Verdicts:
         """Series are independent, and kernels release the GIL, so threads share a large batch."""
         out, cuts = Verdicts.blank(*points.values.shape), self._blocks.split(points.series)
-        if len(points.time) < _POINTS_FOR_THREADS or not isinstance(self._detector, CompiledDetector):
+        if len(points.time) < _POINTS_FOR_THREADS or not self._is_compiled:
             for runs in pairwise(cuts):
                 self._judge_runs(points, out, runs)
         else:
@@ -94,8 +95,9 @@ class DetectorState:
         series, bounds, *cells = points[:7]
         if runs != (0, len(series)):
             series, bounds = series[runs[0] : runs[1]], bounds[runs[0] : runs[1] + 1]
-            part = slice(first := bounds.item(0), bounds.item(-1))
-            bounds, cells, out = bounds - first, [own[part] for own in cells], out.part(part)
+            if not self._is_compiled:  # a kernel goes by the bounds, but others may take whole columns
+                part = slice(first := bounds.item(0), bounds.item(-1))
+                bounds, cells, out = bounds - first, [own[part] for own in cells], out.part(part)
 
         def judge(state: State, rows: Ints) -> None:
             self._detector.judge(state, Points._make((rows, bounds, *cells, *self._about)), out)

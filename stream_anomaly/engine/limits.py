@@ -28,9 +28,8 @@ class Limits:
     def enforce(self, judged: Judged) -> Flags:
         """Makes the points beyond a limit critical, and returns them."""
         points, verdicts, strength = judged.points, judged.verdicts, judged.strength
-        strength[np.isnan(strength) & (points.row != PARTIAL)] = (
-            0  # so that an incident can end while learning
-        )
+        # So that an incident can end while the detector is still learning.
+        strength[np.isnan(strength) & (points.row != PARTIAL)] = 0
         if not (broken := self.broken(points)).any():
             return broken
         strength[broken] = np.fmax(strength[broken], CRITICAL_STRENGTH)

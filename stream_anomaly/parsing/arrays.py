@@ -27,10 +27,12 @@ def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> NDArray[Any
     return np.where(present(column), values, kind.type(null)) if column.null_count else values
 
 
-def to_arrow(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+def to_arrow(
+    values: NDArray[Any], valid: NDArray[np.bool_] | None = None, kind: pa.DataType | None = None
+) -> pa.Array:
     data = _bits(values) if values.dtype.kind == "b" else pa.py_buffer(np.ascontiguousarray(values))
     buffers = [None if valid is None or np.count_nonzero(valid) == len(valid) else _bits(valid), data]
-    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(_arrow_type(values.dtype) if kind is None else kind, len(values), buffers)
 
 
 def texts(values: Sequence[str]) -> pa.Array:

@@ -105,8 +105,8 @@ def bytes_of(text: pa.Array) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         np.frombuffer(offsets, kind, cells + 1, kind.itemsize * text.offset) if cells else np.zeros(1, kind)
     )
     letters = np.frombuffer(data or b"", np.uint8)
-    bounds.setflags(False)  # or a kernel would be compiled for writable ones too
-    letters.setflags(False)
+    bounds.setflags(write=False)  # or a kernel would be compiled for writable ones too
+    letters.setflags(write=False)
     return bounds, letters
 
 

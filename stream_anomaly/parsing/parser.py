@@ -99,11 +99,17 @@ class Parser:
 
     def __call__(self, raw: pa.RecordBatch, skipped: Skipped, place: Place | None = None) -> pa.RecordBatch:
         """Raises `Ambiguous`, and counts nothing, if the rows so far leave open how to read these."""
-        plan, place = self._plan, place or (lambda row: "")
         known = set(raw.schema.names)
-        columns = {name: raw[name] if name in known else pa.nulls(len(raw)) for name in self.columns}
+        return self.parse({name: raw[name] for name in self.columns if name in known}, len(raw), skipped, place)
+
+    def parse(
+        self, raw: Mapping[str, pa.Array], count: int, skipped: Skipped, place: Place | None = None
+    ) -> pa.RecordBatch:
+        """The same for columns of `count` rows that are in no batch."""
+        plan, place = self._plan, place or (lambda row: "")
+        columns = {name: raw[name] if name in raw else pa.nulls(count) for name in self.columns}
         for name, expression in plan.before_time:
-            (columns[name],) = plan.sql.run([expression], self._reader(columns, None), len(raw))
+            (columns[name],) = plan.sql.run([expression], self._reader(columns, None), count)
         identify = None if self._request.counts_events else partial(self._series, columns)
         clock = self._clock.copy()  # a batch that fails is offered again, and must not look like a repeat
         time = clock.to_utc(self._times(plain(columns[plan.time_column])), self._request.timezone, identify)
@@ -129,7 +135,7 @@ class Parser:
         read = []
         for name, column in plan.values.items():
             cells, needed = plain(columns[column]), self._needed(name, wanted, flags)
-            values = np.full(len(raw), np.nan) if needed is None else self._numbers_of(column)(cells)
+            values = np.full(count, np.nan) if needed is None else self._numbers_of(column)(cells)
             read.append((name, cells, needed, values))
 
         self._clock, self.unreadable = clock, np.empty(0, np.int64)

@@ -1,6 +1,6 @@
 """Tables in memory, as Arrow."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -16,8 +16,14 @@ from stream_anomaly.parsing.arrays import to_arrow
 _NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
 _NOT_A_TIME = pd.NaT.value
 
+Columns = tuple[list[pa.Array | pa.ChunkedArray], list[str]]  # and their names
 
-def as_table(table: Any, needed: Collection[str] = ()) -> pa.Table:
+
+def as_table(table: Any) -> pa.Table:
+    return pa.table(*as_columns(table))
+
+
+def as_columns(table: Any, needed: Collection[str] = ()) -> Columns:
     """If a frame or a list has all the `needed` columns, under just these names, the others are left out."""
     if isinstance(table, pd.Series):
         table = table.to_frame("value" if table.name is None else table.name)
@@ -27,7 +33,7 @@ def as_table(table: Any, needed: Collection[str] = ()) -> pa.Table:
         names = dict.fromkeys(chain.from_iterable(table))
         columns = _narrowed([(_name(key), key) for key in names], needed)
         cells = (np.fromiter([row.get(key) for row in table], object) for _, key in columns)
-        return pa.table(list(map(_as_array, cells)), [name for name, _ in columns])
+        return list(map(_as_array, cells)), [name for name, _ in columns]
     if isinstance(table, pd.DataFrame):
         return _from_frame(table, needed)
     try:
@@ -38,12 +44,12 @@ def as_table(table: Any, needed: Collection[str] = ()) -> pa.Table:
         ) from error
     # Polars hands over views of text, which few of Arrow's functions take.
     columns = [own.cast(pa.large_string()) if own.type == pa.string_view() else own for own in table.columns]
-    return pa.table(columns, table.schema.names)
+    return columns, table.schema.names
 
 
-def _from_frame(frame: pd.DataFrame, needed: Collection[str]) -> pa.Table:
+def _from_frame(frame: pd.DataFrame, needed: Collection[str]) -> Columns:
     """Each level of the index counts as a column if it has a name or holds times."""
-    columns = list(zip(map(_name, _labels(frame.columns)), _arrays(frame), strict=True))
+    columns = list(zip(_names(frame.columns), _arrays(frame), strict=True))
     taken = {name for name, _ in columns}
     is_numbering = isinstance(frame.index, pd.RangeIndex) and frame.index.name is None
     for level in () if is_numbering else reversed(range(frame.index.nlevels)):
@@ -57,7 +63,7 @@ def _from_frame(frame: pd.DataFrame, needed: Collection[str]) -> pa.Table:
         if name not in taken:
             columns.insert(0, (name, index.array))
     columns = _narrowed(columns, needed)
-    return pa.table([_as_array(column) for _, column in columns], [name for name, _ in columns])
+    return [_as_array(column) for _, column in columns], [name for name, _ in columns]
 
 
 def _narrowed(columns: list[tuple[str, Any]], needed: Collection[str]) -> list[tuple[str, Any]]:
@@ -67,16 +73,22 @@ def _narrowed(columns: list[tuple[str, Any]], needed: Collection[str]) -> list[t
     return kept if {name for name, _ in kept} == set(needed) else columns
 
 
-def _labels(index: pd.Index) -> Iterable[Any]:
+def _names(index: pd.Index) -> list[str]:
     is_arrow = isinstance(labels := index.values, pd.arrays.ArrowStringArray)
-    return iter(labels.__arrow_array__().to_pylist() if is_arrow else index)
+    return list(map(_name, labels.__arrow_array__().to_pylist() if is_arrow else index))
 
 
-def _arrays(frame: pd.DataFrame) -> Iterable[Any]:
+def _arrays(frame: pd.DataFrame) -> list[Any]:
     """The public way makes a Series of each column, which costs more than to judge 20 rows."""
-    if hasattr(frame, "_iter_column_arrays"):
-        return iter(frame._iter_column_arrays())
-    return (column.array for _, column in frame.items())
+    try:
+        found = {
+            place: block.values[row] if block.values.ndim == 2 else block.values
+            for block in frame._mgr.blocks
+            for row, place in enumerate(block.mgr_locs)
+        }
+    except AttributeError:
+        return [column.array for _, column in frame.items()]
+    return [found[place] for place in range(len(found))]
 
 
 @lru_cache(64)
@@ -97,7 +109,7 @@ def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(cells, pd.arrays.PeriodArray):
         cells = cells.to_timestamp()
     if isinstance(cells, pd.arrays.DatetimeArray):
-        return to_arrow(ticks := cells.asi8, ticks != _NOT_A_TIME).view(_time_type(cells.dtype))
+        return to_arrow(ticks := cells.asi8, ticks != _NOT_A_TIME, _time_type(cells.dtype))
     if type(cells) is pd.arrays.NumpyExtensionArray:
         cells = np.asarray(cells)
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.

@@ -6,7 +6,7 @@ import pytest
 
 from stream_anomaly.errors import InputError
 from stream_anomaly.parsing.request import Request
-from stream_anomaly.parsing.tables import as_table
+from stream_anomaly.parsing.tables import as_columns
 from stream_anomaly.runners.files import open_table
 from tests.parsing.helpers import drain, ns
 
@@ -91,4 +91,4 @@ def test_what_is_no_table(table, message):
     ],
 )
 def test_columns_are_left_out_only_if_the_needed_ones_are_plainly_there(form, needed, names):
-    assert as_table(form([{"a": 1, "b": 2, "c": {"d": 3}, " e": 4}]), needed).schema.names == names
+    assert as_columns(form([{"a": 1, "b": 2, "c": {"d": 3}, " e": 4}]), needed)[1] == names

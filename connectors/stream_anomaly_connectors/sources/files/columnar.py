@@ -102,15 +102,16 @@ class Batches:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._plain = pa.schema([])  # of the last table, once flat and with proper names
+        self._plain: list[str] = []  # the last table's names, once it was flat and they were proper
 
-    def of(self, table: pa.Table) -> list[pa.RecordBatch]:
-        if not table.schema.equals(self._plain):
-            table = flat(table)
-            table = table.rename_columns(column_names(table.schema.names, self._name))
-            self._plain = table.schema
-        batches = table.to_batches(_ROWS)
-        return batches if len(batches) == 1 else list(map(one_batch, _slices(table, _ROWS)))
+    def of(self, columns: list[pa.Array | pa.ChunkedArray], names: list[str]) -> list[tuple[dict[str, Any], int]]:
+        """Each batch's columns, and its length."""
+        rows = len(columns[0])
+        if names == self._plain and rows <= _ROWS and not any(own.type.num_fields for own in columns):
+            return [(dict(zip(names, columns, strict=True)), rows)]
+        table = flat(pa.table(columns, names))
+        self._plain = column_names(table.schema.names, self._name)
+        return [(dict(zip(self._plain, own.columns, strict=True)), len(own)) for own in _slices(table, _ROWS)]
 
 
 def _slices(table: pa.Table, rows: int) -> Iterator[pa.Table]:
