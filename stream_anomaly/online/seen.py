@@ -101,10 +101,11 @@ def _cover(cover: Record, value: float) -> tuple[float, float]:
     low[at] = high[at] = value
     cover.count += 1
     if cover.count > _INTERVALS:  # join the two that are closest
-        at = 0
+        at, least = 0, low[1] - high[0]
         for i in range(1, _INTERVALS):
-            if low[i + 1] - high[i] < low[at + 1] - high[at]:
-                at = i
+            gap = low[i + 1] - high[i]
+            if gap < least:
+                at, least = i, gap
         high[at] = high[at + 1]
         for i in range(at + 1, _INTERVALS):
             low[i], high[i] = low[i + 1], high[i + 1]
