@@ -12,8 +12,6 @@ from stream_anomaly.online.single import SingleSeries, Verdict
 from stream_anomaly.points import Points, State, Verdicts
 from stream_anomaly.settings import Settings, plain_errors
 
-_new = tuple.__new__  # in half the time of `Verdict._make`
-
 
 class AnyDetector(Settings):
     """A detector's fields are its parameters."""
@@ -79,7 +77,7 @@ class Detector(AnyDetector):
         if shortcut and times is None and isinstance(values, float) and isfinite(values):
             cell, verdicts = shortcut
             cell[0] = values
-            return _new(Verdict, next(verdicts))
+            return next(verdicts)
         return self._series.update(values, times)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from datetime import datetime
 from functools import partial
+from itertools import repeat
 from math import isfinite
 from sys import float_info
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ class SingleSeries:
         self._clock = np.zeros(1, CLOCK)
         self._clock["last"] = NO_TIME
         self._point: OnePoint | None = None  # once a point has come alone
-        self.shortcut: tuple[Any, Iterator[Any]] | None = None  # its `values` and `verdicts`, for one number
+        self.shortcut: tuple[Any, Iterator[Verdict]] | None = None  # its cell and verdicts, for one number
 
     def update(self, values: Any, times: Any) -> Verdict:
         has_one_time = times is None or (isinstance(times, datetime) and times == times)  # NaT is a datetime
@@ -102,7 +103,8 @@ class SingleSeries:
             return Verdict(*point.judge()[:2], *point.figures[1:].copy())
         point.values[0] = float(value)
         score, anomaly, expected, lower, upper, _ = point.judge()
-        self.shortcut = (point.values, point.verdicts) if point.verdicts else None
+        if point.verdicts and not self.shortcut:  # `Verdict._make` takes twice as long
+            self.shortcut = point.values, map(tuple.__new__, repeat(Verdict), point.verdicts)
         return Verdict(float(score), bool(anomaly), float(expected), float(lower), float(upper), None)
 
     def _update_table(self, table: Floats, time: Ints, local: Ints, step: Ints) -> Verdicts:

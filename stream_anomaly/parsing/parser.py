@@ -100,7 +100,9 @@ class Parser:
     def __call__(self, raw: pa.RecordBatch, skipped: Skipped, place: Place | None = None) -> pa.RecordBatch:
         """Raises `Ambiguous`, and counts nothing, if the rows so far leave open how to read these."""
         known = set(raw.schema.names)
-        return self.parse({name: raw[name] for name in self.columns if name in known}, len(raw), skipped, place)
+        return self.parse(
+            {name: raw[name] for name in self.columns if name in known}, len(raw), skipped, place
+        )
 
     def parse(
         self, raw: Mapping[str, pa.Array], count: int, skipped: Skipped, place: Place | None = None

@@ -104,7 +104,9 @@ class Batches:
         self._name = name
         self._plain: list[str] = []  # the last table's names, once it was flat and they were proper
 
-    def of(self, columns: list[pa.Array | pa.ChunkedArray], names: list[str]) -> list[tuple[dict[str, Any], int]]:
+    def of(
+        self, columns: list[pa.Array | pa.ChunkedArray], names: list[str]
+    ) -> list[tuple[dict[str, Any], int]]:
         """Each batch's columns, and its length."""
         rows = len(columns[0])
         if names == self._plain and rows <= _ROWS and not any(own.type.num_fields for own in columns):
