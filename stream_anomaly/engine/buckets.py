@@ -25,6 +25,9 @@ _SERIES = np.dtype([("seen", np.bool_), ("last", np.int64)], align=True)
 class Buckets:
     """Events may come in any order until their bucket closes. Meanwhile their `time` is its number."""
 
+    _listed: Ints
+    _listed_parts: int
+
     def __init__(self, grid: Grid, aggregate: Aggregate, columns: int, expiry: int) -> None:
         self.grid, self.aggregate = grid, aggregate
         # Empty buckets go on until one of them is late enough to expire the series.
@@ -148,8 +151,7 @@ class Buckets:
     def _hold(self, events: Arrivals) -> None:
         """In place of all that wait."""
         self._waiting = [events]
-        self._listed: Ints = np.zeros(0, np.int64)  # the series of the first parts
-        self._listed_parts: int = 0
+        self._listed, self._listed_parts = np.zeros(0, np.int64), 0  # the series of the first parts
 
     def _open_of(self, series: Ints) -> Ints:
         """The first open bucket of each."""
