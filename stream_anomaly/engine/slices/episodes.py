@@ -13,11 +13,11 @@ from stream_anomaly.engine.slices.episode_state import Episode, EpisodeState, Me
 from stream_anomaly.engine.slices.findings import EXPLAINS, Finding, factor_of
 from stream_anomaly.engine.slices.learning import accept_new_normal, relearn_shares
 from stream_anomaly.engine.slices.moves import moved
-from stream_anomaly.engine.slices.records import LATEST, UNUSUAL, Rules
+from stream_anomaly.engine.slices.records import ANY, LATEST, UNUSUAL, Rules
 from stream_anomaly.engine.slices.recurrence import Occurrence, recurs, remembered
 from stream_anomaly.engine.slices.scoring import threshold_of
 from stream_anomaly.engine.slices.segments import noisy_deviance
-from stream_anomaly.engine.slices.table import ANY, SliceTable
+from stream_anomaly.engine.slices.table import SliceTable
 from stream_anomaly.points import Ints
 
 _NAMING = 6  # less evidence names the cause of a total that is anomalous already

@@ -1,11 +1,11 @@
 """A monitor's aggregate for each bucket and slice, as an amount and a weight."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_anomaly.engine.aggregates import Aggregate
 from stream_anomaly.engine.arrivals import bounds_of
 from stream_anomaly.engine.slices.open_buckets import Events
+from stream_anomaly.engine.slices.records import Rows
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Floats, Ints
 
@@ -16,9 +16,7 @@ FOLDING = ("count", "sum", "mean", "ratio")
 _FEWEST = 10  # events in a slice's bucket, for a percentile or the like
 
 
-def measure(
-    aggregate: str, events: Events, bounds: Ints, rows: NDArray[np.int16], slices: int
-) -> tuple[Floats, Floats]:
+def measure(aggregate: str, events: Events, bounds: Ints, rows: Rows, slices: int) -> tuple[Floats, Floats]:
     """`rows` has the slices of each event, and `bounds` the events of each bucket."""
     amounts, weights = np.zeros((2, len(bounds) - 1, slices))
     _add(bounds, rows, events.amount, events.weight, amounts, weights)
@@ -40,9 +38,7 @@ def measure(
 
 
 @kernel
-def _add(
-    bounds: Ints, rows: NDArray[np.int16], amount: Floats, weight: Floats, amounts: Floats, weights: Floats
-) -> None:
+def _add(bounds: Ints, rows: Rows, amount: Floats, weight: Floats, amounts: Floats, weights: Floats) -> None:
     for bucket in range(len(bounds) - 1):
         for event in range(bounds[bucket], bounds[bucket + 1]):
             amounts[bucket, 0] += amount[event]
@@ -55,7 +51,7 @@ def _add(
 
 
 @kernel
-def _by_cell(bounds: Ints, rows: NDArray[np.int16], slices: int) -> tuple[Ints, Ints]:
+def _by_cell(bounds: Ints, rows: Rows, slices: int) -> tuple[Ints, Ints]:
     """A counting sort: the events of each bucket and slice, and their bounds."""
     ends = np.zeros((len(bounds) - 1) * slices + 2, np.int64)
     events = np.empty(rows.size + len(rows), np.int64)

@@ -24,9 +24,9 @@ from stream_anomaly.engine.slices.alerts import SliceAlerts
 from stream_anomaly.engine.slices.episode_state import Episode, Member
 from stream_anomaly.engine.slices.measures import FOLDING
 from stream_anomaly.engine.slices.open_buckets import OTHER, OTHER_CODE, Events, OpenBuckets
-from stream_anomaly.engine.slices.records import Batch, Totals
+from stream_anomaly.engine.slices.records import ANY, POOLED, Batch, Totals
 from stream_anomaly.engine.slices.series import SlicedSeries
-from stream_anomaly.engine.slices.table import ANY, POOLED, SLICE_BYTES, Budget
+from stream_anomaly.engine.slices.table import SLICE_BYTES, Budget
 from stream_anomaly.engine.suppression import Suppression
 from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.points import Flags, Floats, Ints, Saved
@@ -72,7 +72,7 @@ class Slices:
         )
         self._budget = Budget(own.memory // 4, dimensions)
         self._series: dict[int, SlicedSeries] = {}
-        self._scratch = np.zeros((len(own.dimensions), 0), np.int16)
+        self._scratch = np.zeros((len(own.dimensions), 0), np.int32)
         self.series_bytes = 2 * self._budget.fewest * SLICE_BYTES  # so half of `memory` stays free
 
     def add(self, events: Arrivals, rows: pa.RecordBatch) -> None:
@@ -94,7 +94,7 @@ class Slices:
         """Raises the slices' alerts. Returns the anomalies that those stand for, and the causes of others."""
         points, outcome = judged.points, _Outcome(judged, wanted, np.zeros(len(wanted), np.bool_), {})
         if self._scratch.shape[1] < len(self._open.names.keys) + 2:
-            self._scratch = np.zeros((len(self._scratch), 2 * len(self._open.names.keys) + 2), np.int16)
+            self._scratch = np.zeros((len(self._scratch), 2 * len(self._open.names.keys) + 2), np.int32)
         usual = np.where(points.row == PARTIAL, np.nan, judged.verdicts.expected[:, 0])
         local = to_local(points.time, self._zone)
         totals = Totals(points.time, local, usual, wanted, *self._calendar(points.time))

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from stream_anomaly.points import Flags, Floats, Ints
 
+ANY, POOLED = -1, -2  # in place of a value's code
 RISE, FALL, LATEST = range(3)  # a slice's segments; the last is the latest bucket alone
 # A profile has slots for the hours of the day, for those of the week, and for the two that are being learnt.
 DAY_HOURS, WEEK_HOURS = 24, 168
@@ -99,3 +100,5 @@ class Batch(NamedTuple):
 
 
 State = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]  # slices, segments, profiles
+Rows = NDArray[np.int16]  # events x their slices; see `SliceTable.place`
+Scratch = NDArray[np.int32]  # a zero for each dimension and code, before and after each use

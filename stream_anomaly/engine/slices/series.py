@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.durations import DAY
@@ -16,7 +15,7 @@ from stream_anomaly.engine.slices.learning import learn
 from stream_anomaly.engine.slices.measures import FOLDING, TOTALS, measure
 from stream_anomaly.engine.slices.open_buckets import Events
 from stream_anomaly.engine.slices.orientation import FIRST_BUCKETS, ORIENTATION
-from stream_anomaly.engine.slices.records import BAND, Batch, Rules, Totals
+from stream_anomaly.engine.slices.records import BAND, Batch, Rules, Scratch, Totals
 from stream_anomaly.engine.slices.scoring import score_until_unusual
 from stream_anomaly.engine.slices.table import Budget, SliceTable
 from stream_anomaly.points import Floats, Ints, Saved
@@ -33,7 +32,7 @@ _HEAD = np.dtype([("buckets", np.int64), *ORIENTATION.descr])
 class SlicedSeries:
     def __init__(self, monitor: MonitorConfig, expiry: int, budget: Budget) -> None:
         self._aggregate = aggregate = monitor.aggregate or ""
-        self._dimensions, self._expiry = len(monitor.dimensions), expiry
+        self._expiry = expiry
         threshold = _THRESHOLD_OF_TOTALS if aggregate in TOTALS else _THRESHOLD
         self.rules = Rules(
             every=monitor.every or 0,
@@ -42,7 +41,7 @@ class SlicedSeries:
             counts=aggregate in ("count", "distinct", "mean", "ratio"),
             threshold=threshold / getattr(monitor.detector, "sensitivity", 1) ** 0.5,
         )
-        self.table = SliceTable(self._dimensions, budget)
+        self.table = SliceTable(len(monitor.dimensions), budget)
         new_normal_after = monitor.alert.new_normal_after or _NEW_NORMAL_AFTER
         self.episodes = Episodes(self.table, self.rules, monitor.alert, new_normal_after)
         self._head = np.zeros(1, _HEAD)
@@ -60,7 +59,7 @@ class SlicedSeries:
         events: Events,
         bounds: Ints,
         totals: Totals,
-        scratch: NDArray[np.int16],
+        scratch: Scratch,
         examine: Callable[[int], None],
         publish: Callable[[Batch], None],
     ) -> Iterator[tuple[int, bool]]:
@@ -82,7 +81,7 @@ class SlicedSeries:
                 own, rows = own.take(kept := slice(bounds[end] - bounds[start])), rows[kept]
                 if pooling == start:
                     yield totals.time.item(start), False
-                    if self.table.admit(own, rows[:, : self._dimensions] <= self._dimensions):
+                    if self.table.admit(own, rows, scratch):
                         rows, _ = self.table.place(own.codes, scratch)
             part = bounds[start : end + 1] - bounds[start]
             amounts, weights = measure(self._aggregate, own, part, rows, len(self.table.codes))

@@ -6,21 +6,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_anomaly.engine.keys import combined
-from stream_anomaly.engine.slices.open_buckets import OTHER_CODE, Codes, Events
-from stream_anomaly.engine.slices.records import HOUR_SLOT, MATURE, SEGMENT, SLICE, SLOTS, TINY, State
+from stream_anomaly.engine.slices.admission import Room, admitted
+from stream_anomaly.engine.slices.open_buckets import Codes, Events
+from stream_anomaly.engine.slices.records import (
+    ANY,
+    HOUR_SLOT,
+    MATURE,
+    POOLED,
+    SEGMENT,
+    SLICE,
+    SLOTS,
+    TINY,
+    Rows,
+    Scratch,
+    State,
+)
 from stream_anomaly.jit import kernel
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Stored, by_name
 
-ANY, POOLED = -1, -2  # in place of a value's code
 _MOST_VALUES = 250  # of one dimension
 _MOST_SLICES = 2_000
 SLICE_BYTES = SLICE.itemsize + 3 * SEGMENT.itemsize + SLOTS * HOUR_SLOT.itemsize
 
 _SMALLEST_PAIR = 0.001  # of all events, were its two values independent
-_REPLACEMENTS = 2  # in one bucket and dimension
-_BURST = 10  # events in a bucket, with which a value replaces any that is smaller in the long run
+_SAVED = ("codes", "slices", "segments", "profiles")
 
 
 class Budget:
@@ -44,19 +54,23 @@ class SliceTable:
 
     def __init__(self, dimensions: int, budget: Budget) -> None:
         self._dimensions, self._most, self._budget = dimensions, budget.most, budget
-        self._rows: dict[tuple[int, ...], int] = {}
+        self._rows: dict[tuple[int, ...], int] = {}  # by codes, once one has been looked for
         self.codes = np.zeros((0, dimensions), np.int64)
-        self.slices, self.segments = np.zeros(0, SLICE), np.zeros((0, 3), SEGMENT)
-        self.profiles = np.zeros((0, SLOTS), HOUR_SLOT)
+        self.slices, self.segments, self.profiles = _blank(0)
         self.clear()
 
     def clear(self) -> None:
         total_and_pools = np.where(np.eye(self._dimensions + 1, self._dimensions, -1), POOLED, ANY)
-        self._change(total_and_pools, kept=np.zeros(len(self.codes), np.bool_))
+        self._change(total_and_pools, np.zeros(len(self.codes), np.bool_))
 
     @property
     def state(self) -> State:
         return self.slices, self.segments, self.profiles
+
+    @property
+    def singles(self) -> Flags:
+        """All but the pairs."""
+        return np.asarray(np.equal(*self.slices["parents"].T))
 
     @property
     def values(self) -> Flags:
@@ -64,9 +78,10 @@ class SliceTable:
         return np.asarray(self.singles & (self.codes.max(axis=1) >= 0))
 
     def find(self, codes: Sequence[int]) -> int | None:
+        self._rows = self._rows or {own: row for row, own in enumerate(map(tuple, self.codes.tolist()))}
         return self._rows.get(tuple(codes))
 
-    def place(self, codes: Codes, scratch: NDArray[np.int16]) -> tuple[NDArray[np.int16], int]:
+    def place(self, codes: Codes, scratch: Scratch) -> tuple[Rows, int]:
         """Each event's row for each dimension, then for each two; -1 for a pair that is not watched.
 
         The number is that of the events before the first that has a pooled value.
@@ -74,29 +89,11 @@ class SliceTable:
         out = np.empty((len(codes), self._dimensions * (self._dimensions + 1) // 2), np.int16)
         return out, _place(self.codes, self.slices, np.ascontiguousarray(codes), scratch, out)
 
-    def admit(self, events: Events, pooled: Flags) -> bool:
+    def admit(self, events: Events, rows: Rows, scratch: Scratch) -> bool:
         """Takes the largest of a bucket's pooled values, into free places or those of smaller values."""
-        kept, added = np.ones(len(self.codes), np.bool_), [self.codes[:0]]
         most = min(_MOST_VALUES, self._most // (2 * self._dimensions))
-        spare = self._budget.spare(len(self.codes)) // self._dimensions
-        pooled = pooled & (events.codes != OTHER_CODE)
-        for dimension in np.flatnonzero(pooled.any(axis=0)).tolist():
-            codes = events.codes[pooled[:, dimension], dimension]
-            group, firsts = combined([codes.astype(np.int64)])
-            weights = np.bincount(group, np.abs(events.weight[pooled[:, dimension]]))
-            watched = np.flatnonzero(self.singles & (self.codes[:, dimension] >= 0))
-            free = min(max(most - len(watched), 0), spare)
-            largest = np.argsort(-weights, kind="stable")[: free + _REPLACEMENTS].tolist()
-            smallest = watched[np.argsort(self.slices["size"][watched], kind="stable")].tolist()
-            chosen, whole = largest[:free], np.abs(events.weight).sum() or 1
-            for new, old in zip(largest[free:], smallest, strict=False):
-                size = weights[new] / whole * (1 if weights[new] >= _BURST else self.slices["size_rate"][0])
-                if size > self.slices["size"][old]:
-                    kept &= self.codes[:, dimension] != self.codes[old, dimension]
-                    chosen.append(new)
-            added.append(np.full((len(chosen), self._dimensions), ANY))
-            added[-1][:, dimension] = codes[firsts[chosen]]
-        return self._change(np.concatenate(added), kept)
+        room = Room(most, self._budget.spare(len(self.codes)) // self._dimensions)
+        return self._change(*admitted(self.slices, events, rows, room, scratch))
 
     def review(self, idle_before: int) -> None:
         """Forgets the values that have gone, and adds the pairs that have enough events."""
@@ -111,7 +108,9 @@ class SliceTable:
         first, second = np.nonzero(sizes >= _SMALLEST_PAIR)
         free = min(max(self._most // 2 - len(watched), 0), self._budget.spare(len(self.codes)) // 2)
         largest = np.argsort(-sizes[first, second], kind="stable")[:free]
-        self._change(np.maximum(self.codes[ready[first[largest]]], self.codes[ready[second[largest]]]))
+        parents = np.column_stack((ready[first[largest]], ready[second[largest]]))
+        self._change(self.codes[parents].max(axis=1), np.ones(len(own), np.bool_))
+        self.slices["parents"][len(own) :] = parents
 
     def overlap(self, row: int, amounts: Floats) -> tuple[Floats, Floats]:
         """The least and the most of each slice that lies in this one, by these amounts."""
@@ -133,60 +132,83 @@ class SliceTable:
         return least, most
 
     def save(self) -> Saved:
-        return {name: getattr(self, name).copy() for name in ("codes", "slices", "segments", "profiles")}
+        return {name: getattr(self, name).copy() for name in _SAVED}
 
     def restore(self, state: Stored) -> None:
-        for name in ("codes", "slices", "segments", "profiles"):
-            setattr(self, name, by_name(state[name], getattr(self, name).dtype))
-        self._index()
+        self._set(*(by_name(state[name], getattr(self, name).dtype) for name in _SAVED))
 
-    def _change(self, added: Ints, kept: Flags | None = None) -> bool:
-        if not len(added) and (kept is None or kept.all()):
+    def _change(self, added: Ints, kept: Flags) -> bool:
+        """The slices that are added go last, each as its own parent."""
+        count = int(np.count_nonzero(kept)) + len(added)
+        if not len(added) and count == len(kept):
             return False
-        rows = np.arange(len(self.codes)) if kept is None else np.flatnonzero(kept)
-        self.codes = np.concatenate((self.codes[rows], added))
-        self.slices, self.segments, self.profiles = (
-            _extended(own, rows, len(added)) for own in (self.slices, self.segments, self.profiles)
-        )
-        self.slices["level"][len(rows) :] = 1
-        self._index()
+        codes = np.empty((count, self._dimensions), np.int64)  # always new, since charts keep it
+        state = self.state if count == len(kept) else _blank(count)
+        _rearrange(self.codes, self.state, kept, added, _NEW, codes, state)
+        self._set(codes, *state)
         return True
 
-    def _index(self) -> None:
-        self._budget.record(len(self._rows), len(self.codes))
-        self._rows = {codes: row for row, codes in enumerate(map(tuple, self.codes.tolist()))}
-        named = self.codes != ANY
-        self.singles = named.sum(axis=1) < 2
-        self.slices["dimension"] = named.argmax(axis=1)
-        parents = np.arange(len(named)).repeat(2).reshape(-1, 2)
-        pairs, dimensions = np.nonzero(named & ~self.singles[:, None])
-        alone = np.full((len(pairs), self._dimensions), ANY)
-        alone[np.arange(len(pairs)), dimensions] = self.codes[pairs, dimensions]
-        parents[pairs[::2]] = np.reshape([self._rows[tuple(own)] for own in alone.tolist()], (-1, 2))
-        self.slices["parents"] = parents
+    def _set(self, codes: Ints, *state: NDArray[Any]) -> None:
+        self._budget.record(len(self.codes), len(codes))
+        self.codes, (self.slices, self.segments, self.profiles), self._rows = codes, state, {}
 
 
-def _extended(array: NDArray[Any], rows: Ints, more: int) -> NDArray[Any]:
-    out = np.zeros((len(rows) + more, *array.shape[1:]), array.dtype)
-    if len(rows):  # as bytes, since NumPy copies records field by field
-        source, target = (own.view(np.uint8).reshape(len(own), -1) for own in (array, out))
-        target[: len(rows)] = source[rows]
-    return out
+def _blank(count: int) -> State:
+    return np.zeros(count, SLICE), np.zeros((count, 3), SEGMENT), np.zeros((count, SLOTS), HOUR_SLOT)
+
+
+_NEW = _blank(1)
+_NEW[0]["level"] = 1
 
 
 @kernel
-def _place(
-    table: Ints, slices: NDArray[Any], codes: Codes, scratch: NDArray[np.int16], out: NDArray[np.int16]
-) -> int:
-    """`scratch` has a zero for each dimension and code, before and after."""
+def _rearrange(
+    old_codes: Ints, old: State, kept: Flags, added: Ints, blank: State, codes: Ints, new: State
+) -> None:
+    """`new` may be `old`."""
+    places, place = np.empty(len(kept), np.int64), 0
+    for row in range(len(kept)):
+        if kept[row]:
+            if place != row or len(codes) != len(kept):
+                _copy(old, row, new, place)
+            for dimension in range(codes.shape[1]):
+                codes[place, dimension] = old_codes[row, dimension]
+            places[row], parents = place, new[0][place]["parents"]
+            parents[0], parents[1] = places[parents[0]], places[parents[1]]  # they come before a pair
+            place += 1
+    for row in range(len(added)):
+        _copy(blank, 0, new, place)
+        own = new[0][place]
+        own["parents"][0] = own["parents"][1] = place
+        for dimension in range(codes.shape[1] - 1, -1, -1):
+            codes[place, dimension] = added[row, dimension]
+            if added[row, dimension] != ANY:
+                own["dimension"] = dimension
+        place += 1
+
+
+@kernel
+def _copy(source: State, row: int, target: State, place: int) -> None:
+    target[0][place] = source[0][row]
+    for side in range(3):
+        target[1][place, side] = source[1][row, side]
+    for slot in range(SLOTS):
+        target[2][place, slot] = source[2][row, slot]
+
+
+@kernel
+def _place(table: Ints, slices: NDArray[Any], codes: Codes, scratch: Scratch, out: Rows) -> int:
     dimensions = codes.shape[1]
-    rank, singles = np.zeros(len(table), np.int64), 1  # among the values; 0 for pools
+    rank, paired = np.zeros(len(table), np.int64), 1  # among the values that are in pairs; 0 for others
     for row in range(dimensions + 1, len(table)):
         own = slices[row]
         if own["parents"][0] == row:
             scratch[own["dimension"], table[row, own["dimension"]]] = row
-            rank[row], singles = singles, singles + 1
-    pairs = np.zeros((singles, singles), np.int16)
+            continue
+        for side in range(2):
+            if not rank[own["parents"][side]]:
+                rank[own["parents"][side]], paired = paired, paired + 1
+    pairs = np.zeros((paired, paired), np.int16)
     for row in range(dimensions + 1, len(table)):
         parents = slices[row]["parents"]
         if parents[0] != row:
