@@ -18,7 +18,7 @@ _FEWEST = 10  # events in a slice's bucket, for a percentile or the like
 
 def measure(aggregate: str, events: Events, bounds: Ints, rows: Rows, slices: int) -> tuple[Floats, Floats]:
     """`rows` has the slices of each event, and `bounds` the events of each bucket."""
-    amounts, weights = np.zeros((2, len(bounds) - 1, slices))
+    amounts, weights = np.zeros(shape := (len(bounds) - 1, slices)), np.zeros(shape)
     _add(bounds, rows, events.amount, events.weight, amounts, weights)
     if aggregate not in FOLDING and len(rows):
         events_of, cells = _by_cell(bounds, rows, slices)
@@ -33,8 +33,16 @@ def measure(aggregate: str, events: Events, bounds: Ints, rows: Rows, slices: in
             weights[weights < _FEWEST] = 0
             amounts.flat[used] = Aggregate(aggregate).reduce(values[:, None], cells).ravel()
             amounts *= weights
-    usable = np.isfinite(amounts) & np.isfinite(weights) & (weights > 0)
-    return np.where(usable, amounts, 0.0), np.where(usable, weights, 0.0)
+    _drop_unusable(amounts, weights)
+    return amounts, weights
+
+
+@kernel
+def _drop_unusable(amounts: Floats, weights: Floats) -> None:
+    for bucket in range(amounts.shape[0]):
+        for row in range(amounts.shape[1]):
+            if not (np.isfinite(amounts[bucket, row]) and 0 < weights[bucket, row] < np.inf):
+                amounts[bucket, row] = weights[bucket, row] = 0.0
 
 
 @kernel

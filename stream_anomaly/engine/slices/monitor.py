@@ -232,7 +232,9 @@ class Slices:
             return np.flatnonzero((codes == self._codes(labels)).all(axis=1))
 
         for observer in self._observers:
-            observer.sliced(number, SliceValues(batch.time, codes, self._labels, rows, series.figures(batch)))
+            observer.sliced(
+                number, SliceValues(batch.time.copy(), codes, self._labels, rows, series.figures(batch))
+            )
 
 
 def _by_series(state: Stored) -> Iterator[tuple[int, Stored]]:

@@ -64,15 +64,17 @@ class OpenBuckets:
     def of(self, series: int, times: Ints) -> tuple[Events, Ints]:
         """The events of a series' buckets, and their bounds."""
         events = self._sorted()
-        events = events.take(slice(*np.searchsorted(events.series, [series, series + 1])))
-        starts, ends = np.searchsorted(events.time, times), np.searchsorted(events.time, times, "right")
-        events = events.take(slice(starts[0], ends[-1]))
-        if (starts[1:] != ends[:-1]).any():
+        first, end = events.series.searchsorted(series), events.series.searchsorted(series, "right")
+        own = events.time[first:end]
+        events = events.take(
+            slice(first + own.searchsorted(times[0]), first + own.searchsorted(times[-1], "right"))
+        )
+        if len(times) > 1 and (own.searchsorted(times[1:]) != own.searchsorted(times[:-1], "right")).any():
             events = events.take(np.isin(events.time, times))
         # Whole numbers have the same sum in any order. Others are summed as if they had been folded early.
         if self._folds and not (_are_whole(events.amount) and _are_whole(events.weight)):
             events = _folded(events)
-        return events, np.append(np.searchsorted(events.time, times), len(events.time))
+        return events, np.concatenate((events.time.searchsorted(times), [len(events.time)]))
 
     def drop_before(self, time: int) -> None:
         if time != self._closed_until:

@@ -33,7 +33,7 @@ def as_judged(own: Any, amounts: Floats, weights: Floats) -> tuple[Floats, Float
     if own["inverted"]:
         return (weights - amounts.clip(0)).clip(0), np.zeros(amounts.shape)
     amounts = -amounts if own["negated"] else amounts
-    return (positive := amounts.clip(0)), positive - amounts
+    return (positive := np.maximum(amounts, 0.0)), positive - amounts
 
 
 def mirrored(own: Any, figures: Any) -> Any:

@@ -1,5 +1,6 @@
 """What is kept of each slice, and what the kernels are given."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class Totals(NamedTuple):
     tolerance: Floats  # a factor on the usual one, on those days and just after
 
     def take(self, start: int, end: int) -> "Totals":
-        return Totals._make(own[start:end].copy() for own in self)
+        return Totals._make(map(itemgetter(slice(start, end)), self))
 
 
 class Batch(NamedTuple):

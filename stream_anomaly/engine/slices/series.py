@@ -1,5 +1,6 @@
 """The slices of one series: measures its buckets, and has them judged."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -70,13 +71,13 @@ class SlicedSeries:
         """
         head, start, longest = self._head[0], 0, _REVIEW_EVERY
         while start < len(totals.time):
-            done = int(head["buckets"])
-            length = min(longest if done >= FIRST_BUCKETS else 1, _next_review(done) - done)
+            review = _next_review(done := int(head["buckets"]))
+            length = min(longest if done >= FIRST_BUCKETS else 1, review - done)
             end, longest = min(start + length, len(totals.time)), _REVIEW_EVERY
             own = events.take(slice(bounds[start], bounds[end]))
             rows, watched = self.table.place(own.codes, scratch)
             if watched < len(rows):  # a bucket with values that are not watched goes by itself
-                pooling = int(np.searchsorted(bounds, bounds[start] + watched, "right")) - 1
+                pooling = int(bounds.searchsorted(bounds[start] + watched, "right")) - 1
                 end, longest = max(pooling, start + 1), 1
                 own, rows = own.take(kept := slice(bounds[end] - bounds[start])), rows[kept]
                 if pooling == start:
@@ -92,8 +93,8 @@ class SlicedSeries:
                 batch = self._batch(totals.take(start, end), amounts, weights)
                 self._score(batch, start, examine)
                 publish(batch)
-            head["buckets"] += end - start
-            if head["buckets"] == _next_review(done):
+            head["buckets"] = done = done + end - start
+            if done == review:
                 yield totals.time.item(end - 1), True
                 self._review(totals.time.item(end - 1))
             start = end
@@ -149,4 +150,6 @@ class SlicedSeries:
 
 
 def _next_review(buckets: int) -> int:
-    return next((own for own in _REVIEWS if own > buckets), buckets - buckets % _REVIEW_EVERY + _REVIEW_EVERY)
+    if buckets < _REVIEWS[-1]:
+        return _REVIEWS[bisect_right(_REVIEWS, buckets)]
+    return buckets - buckets % _REVIEW_EVERY + _REVIEW_EVERY
