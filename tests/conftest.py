@@ -15,6 +15,7 @@ from tests.live.harness import Running
 # Without bytecode, each of the tests' processes would compile all that it imports, for several seconds.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+gc.set_threshold(50_000)  # as the command line does
 
 # They start first, so that none of them runs on alone at the end.
 LONGEST = [

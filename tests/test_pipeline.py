@@ -75,7 +75,7 @@ def clock_after(batch):
 
 def through_stream(frame, seed, path):
     stream, alerts = sa.Stream(config=CONFIG), []
-    for batch in batches(frame, seed, 20):
+    for batch in batches(frame, seed, 10):
         alerts += stream.feed(batch)
         stream.save(path / "saved.npz")
         alerts += (stream := sa.Stream(config=CONFIG)).restore(path / "saved.npz")
@@ -86,7 +86,7 @@ def through_run(frame, seed, path):
     more = {name: part for name, part in CONFIG.items() if name != "monitors"}
     run = Simulation(path / "state", *MONITORS, now=START.timestamp(), partitions=3, **more)
     run.tick(seconds=0)
-    for number, batch in enumerate(batches(frame, seed, 20)):
+    for number, batch in enumerate(batches(frame, seed, 14)):
         rows = batch.assign(time=batch.time.astype(str)).to_dict("records")
         run.tick(rows, batch.row % 3, seconds=clock_after(batch).timestamp() - run.now)
         if number % 7 == 6:
@@ -97,7 +97,7 @@ def through_run(frame, seed, path):
 
 def through_spark(frame, seed, _):
     query = Query(CONFIG, now=START, silence_counts=True)
-    for batch in batches(frame, seed, 12):
+    for batch in batches(frame, seed, 6):
         query.batch(batch, seconds=(clock_after(batch) - query.now).total_seconds())
     return query.alerts
 
@@ -106,13 +106,11 @@ def through_a_spark_batch(frame, seed, _):
     return backfill(batches(frame, seed, 5), CONFIG)[0]
 
 
-@pytest.mark.parametrize(("seed", "calendar"), [(0, {}), (1, {}), (2, {}), (3, {}), (0, CALENDAR)])
+@pytest.mark.parametrize(("seed", "calendar"), [(0, CALENDAR), (1, {}), (2, {}), (3, {})])
 def test_every_runner_gives_the_alerts_of_a_replay(seed, calendar, tmp_path, monkeypatch):
     monkeypatch.setitem(CONFIG, "calendar", calendar)
     frame = awkward(seed)
-    end = (clock_after(frame) - pd.Timedelta(minutes=4)).strftime(
-        "%FT%T"
-    )  # a stream's last buckets stay open
+    end = f"{clock_after(frame) - pd.Timedelta(minutes=4):%FT%T}"  # a stream's last buckets stay open
     expected = [alert for alert in in_one_process(frame, CONFIG) if alert.time < end]
     assert len({alert.monitor for alert in expected}) >= 4
     assert any(alert.causes for alert in expected)

@@ -45,7 +45,7 @@ def history(rounds):
         yield rows
 
 
-def test_the_delivered_alerts_are_those_of_an_undisturbed_replay(tmp_path, cli, unforked):
+def test_the_delivered_alerts_are_those_of_an_undisturbed_replay(tmp_path, cli, request):
     rounds, topic, moments, moods = list(history(KILLS + 2)), Topic(), random.Random(1), random.Random(2)
 
     def answer(_):
@@ -93,6 +93,7 @@ def test_the_delivered_alerts_are_those_of_an_undisturbed_replay(tmp_path, cli, 
             assert run.process.returncode == -9
             assert "skipped" not in run.log
 
+        request.getfixturevalue("unforked")  # so that the last process has another hash seed
         with Running(tmp_path, content | {"source": next(sources)}) as run:
             assert receiver.accepted, "no kill fell on a delivery"
             produce(rounds[-1])

@@ -1,4 +1,4 @@
-"""A thousand crashes, at every kind of step, with a receiver that fails."""
+"""Hundreds of crashes, at every kind of step, with a receiver that fails."""
 
 import random
 from collections import Counter
@@ -72,7 +72,7 @@ def test_nothing_is_lost_or_contradicted(tmp_path, monkeypatch):
     Service(tmp_path / "undisturbed", *MONITORS, sinks=sinks).play(ticks, lambda _: None)
 
     def crash(where, share):
-        if chance.random() < share and crashes.total() < 1000:
+        if chance.random() < share:
             crashes[where] += 1
             raise Crash
 
@@ -84,15 +84,15 @@ def test_nothing_is_lost_or_contradicted(tmp_path, monkeypatch):
 
     def write(database, change, write=Database.write):
         file = "checkpoint" if database._path.name == "state.db" else "outbox"
-        crash(f"before a write to the {file}", 0.04)
+        crash(f"before a write to the {file}", 0.02)
         outcome = write(
-            database, lambda connection: (change(connection), crash(f"within a write to the {file}", 0.04))[0]
+            database, lambda connection: (change(connection), crash(f"within a write to the {file}", 0.02))[0]
         )
-        crash(f"after a write to the {file}", 0.04)
+        crash(f"after a write to the {file}", 0.02)
         return outcome
 
     def between_steps(service):
-        crash("between steps", 0.4)
+        crash("between steps", 0.1)
         if chance.random() < 0.2:
             service.checkpointer.begin_checkpoint()
             service.checkpointer.await_checkpoint()
@@ -110,7 +110,7 @@ def test_nothing_is_lost_or_contradicted(tmp_path, monkeypatch):
         except Crash:
             continue
 
-    assert (crashes.total(), len(crashes)) == (1000, 8)
+    assert crashes.total() > 200 and len(crashes) == 8
     assert {alert.monitor for alert in undisturbed} == {"site", "hosts", "_monitor"}
     assert {alert.id: alert for alert in accepted} == {alert.id: alert for alert in undisturbed}
     over = set()

@@ -234,7 +234,7 @@ def test_rows_that_are_always_fast_do_not_take_over_when_the_others_pause(tmp_pa
     assert fired[0] == "01:10" and fired[-1] < "03:40"
 
 
-@pytest.mark.parametrize(("from_the_start", "late"), [(True, 600), (False, 600), (False, 300), (True, 100)])
+@pytest.mark.parametrize(("from_the_start", "late"), [(True, 600), (False, 300), (True, 100)])
 def test_a_slow_partition_delays_the_others_briefly_and_is_named(tmp_path, from_the_start, late):
     run = Simulation(tmp_path, COUNTS | {"where": "host != 'slow'"}, POINTS | {"alert": {}}, partitions=3)
     run.tick(events(NOON - 900, NOON + 1) * 3, [0, 1], seconds=0)

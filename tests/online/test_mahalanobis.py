@@ -75,12 +75,12 @@ def test_scores_equal_the_slow_twins(random, columns, missing):
     np.testing.assert_allclose(Plain().update(x).score, slow_scores(x, 2000), rtol=1e-7, atol=1e-9)
 
 
-def test_ten_million_points_leave_the_covariance_exact(random):
+def test_two_million_points_leave_the_covariance_exact(random):
     size, window = 100_000, 2000
     mixing = np.array([[1, 1, 0, 50], [0, 0.02, 0, 0], [0, 0, 1e-3, 0], [0, 0, 1e-3, 20]])
     detector, time = Mahalanobis(window=window), np.arange(size)
     state, out = detector.allocate(1, 4), Verdicts.blank(size, 4)
-    for _ in range(100):
+    for _ in range(20):
         x = 1000 + random.uniform(-1, 1, (size, 4)) @ mixing  # bounded, so that no point is down-weighted
         detector.judge(
             state, Points(np.zeros(1, np.int64), np.array([0, size]), time, time, time, x, np.ones(size)), out

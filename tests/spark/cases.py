@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import cache
 from importlib.util import find_spec
 
 import numpy as np
@@ -49,6 +50,11 @@ def points(minutes=200):
 
 
 def views(minutes=200):
+    return _views(minutes).copy()
+
+
+@cache
+def _views(minutes):
     """Events from within a minute to within a minute. Each host has a burst, and the first stops for good."""
     frames = []
     for number, host in enumerate(HOSTS):

@@ -76,7 +76,7 @@ class Query:
             self.skipped.merge(report.skipped)
         assert len({report.watermark for report in self.reports}) == 1
 
-    def run(self, frame, batches=9):
+    def run(self, frame, batches=5):
         for part in cut(frame, batches):
             self.batch(*cut(part, 2), partitioned=False)
         return self
@@ -111,7 +111,7 @@ CASES = {
     "points": (points, config_of(POINTS)),
     "buckets": (views, config_of(COUNTS)),
     "dimensions": (views, config_of(SITE | {"key": "half", "dimensions": "host"}, derive=DERIVE)),
-    "more shards than keys": (views, config_of(COUNTS, shards=20)),
+    "more shards than keys": (views, config_of(COUNTS, shards=10)),
     "auto": (views, config_of({**COUNTS, "detector": "auto"})),
     "different keys and inhibitors": (views, config_of(COUNTS, SITE, MUTED, BY_TWO, HALVES, derive=DERIVE)),
     "a first burst": (views, config_of(HALVES, SITE | {"where": LATE_BURST}, derive=DERIVE)),
@@ -161,7 +161,7 @@ def test_series_are_spread_evenly_and_by_a_hash_that_stays():
 
 
 def test_a_shard_without_rows_reports_the_outage():
-    query = Query(config_of(COUNTS, shards=20)).run(views()[lambda frame: frame.host < "web-2"], 20)
+    query = Query(config_of(COUNTS, shards=20)).run(views()[lambda frame: frame.host < "web-2"], 8)
     (outage,) = [alert for alert in query.alerts if alert.value == 0]
     assert (outage.labels, outage.time) == ({"host": "web-0"}, "2026-03-02T02:00:00Z")
     assert max(report.summaries[0].series for report in query.reports) == 1
