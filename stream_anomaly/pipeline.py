@@ -30,6 +30,8 @@ from stream_anomaly.eventtime.sources import SourceTime
 from stream_anomaly.eventtime.tick import END, Tick
 from stream_anomaly.eventtime.watermarks import Watermarks
 from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
+from stream_anomaly.parsing.parser import within_times
+from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.points import Flags, Saved
 from stream_anomaly.saved import FORMAT, Stored, as_array, decode, encode, into, within
 from stream_anomaly.source_times import SourceTimes
@@ -145,6 +147,8 @@ class Pipeline:
 
     def add(self, rows: pa.RecordBatch | None, now: int | None) -> None:
         """Takes rows for the next step, less those from far in the future and those that a replay has had."""
+        if rows and self._config.where and WANTED in rows.schema.names:
+            rows = within_times(rows)
         if rows and now is not None:
             ahead = len(self.waiting) - self.waiting.count(now) if len(self.waiting) > MOST_WAITING else 0
             latest, cause = (now + CLOCK_TOLERANCE, AHEAD) if ahead > MOST_WAITING else (now + FAR, STRAY)

@@ -128,6 +128,15 @@ def test_rows_that_the_config_filters_out_still_show_an_outage_at_the_end():
     assert result.alerts[["time", "value"]].to_numpy().tolist() == [[at(100), 0]]
 
 
+@pytest.mark.parametrize("monitor", [{"every": "1m"}, {"every": "1m", "key": "kind"}, {"value": "value"}])
+def test_the_end_of_the_span_that_the_config_picks_is_no_outage(monitor):
+    frame = events([6] * 200, kind="view").assign(value=1.0)
+    content = {"time": "time", "where": f"time < '{at(100):%F %T}'", "monitors": [monitor | {"detector": Z}]}
+    content["monitors"][0]["alert"] = {} if "every" in monitor else {"no_data": "5m"}
+    assert in_one_process(frame, content) == sa.Stream(config=content).feed(frame) == []
+    assert backfill(batches(frame, 0, 3), content)[0] == []
+
+
 @pytest.mark.parametrize("size", [1, 2, 7, 100])
 def test_jumps_in_time_are_decided_alike_in_any_batches_and_across_restarts(size, tmp_path):
     minutes = [10**7, *range(10), 10**7, 10, 11, *range(10**4, 10**4 + 5), 10**7, 10**7]

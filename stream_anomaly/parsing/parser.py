@@ -250,5 +250,10 @@ def wanted_rows(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows.filter(rows[WANTED]).drop_columns(WANTED) if WANTED in rows.schema.names else rows
 
 
+def within_times(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Less the rows that a `where` on times leaves out, which say nothing of the stream that it picks."""
+    return rows.filter(to_arrow(present(rows[WANTED]))) if rows[WANTED].null_count else rows
+
+
 def _example(place: str, name: str, column: pa.Array, row: int) -> str:
     return f"{name} is {show(column, row)}" + (f" in {place}" if place else "")

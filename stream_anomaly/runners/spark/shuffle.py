@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 from stream_anomaly.durations import HOUR
 from stream_anomaly.engine.coverage import Coverage, Needs, of_messages
 from stream_anomaly.eventtime.tick import Sample
-from stream_anomaly.parsing.arrays import pack, present, to_arrow, to_numpy
+from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import plain
+from stream_anomaly.parsing.parser import within_times
 from stream_anomaly.parsing.passthrough import with_cells
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.parsing.skipped import Skipped
@@ -58,7 +59,7 @@ decode = msgspec.msgpack.Decoder(Block).decode
 def post(job: Job, split: Split) -> Iterator[Block]:
     """One for each shard, in their order."""
     packed, first, sample = [b""] * job.shards, 0, None
-    if rows := split.rows:
+    if rows := within_times(split.rows) if split.rows and job.config.where else split.rows:
         order = np.argsort(to_numpy(rows["time"]), kind="stable")
         times = to_numpy(rows["time"])[order]
         packed = [pack(part) for part in _by_shard(job, rows, order, _heartbeats(times))]
@@ -87,7 +88,7 @@ def _by_shard(job: Job, rows: pa.RecordBatch, order: Ints, heartbeats: Ints) -> 
         holds[WANTED] = to_numpy(rows[WANTED])[order]
     targets = []  # for each monitor, the shard of each row; -1 where it is not wanted
     for folder, monitor in job.monitors.items():
-        seen = present(rows[WANTED])[order] if monitor.tallies(where) else holds.get(WANTED, True)
+        seen = monitor.tallies(where) or holds.get(WANTED, True)
         target = np.where(seen, by_keys[routes[folder]], -1)
         targets.append(np.where(holds[monitor.filter], target, -1) if monitor.filter else target)
     sent = [(target * count + np.arange(count))[target >= 0] for target in targets]
