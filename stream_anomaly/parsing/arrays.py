@@ -9,21 +9,22 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 _NUMBERS = {pa.Int32Array, pa.Int64Array, pa.DoubleArray}
+_INT64 = np.dtype(np.int64)
 _arrow_type = cache(pa.from_numpy_dtype)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray, null: float = 0) -> NDArray[Any]:
-    """Numbers or booleans, with `null` in place of nulls. Without nulls, numbers are a read-only view."""
+    """Numbers, booleans or ticks, with `null` for nulls. Without nulls, numbers are a read-only view."""
     if type(column) in _NUMBERS and not column.null_count and len(column):
         return np.from_dlpack(column)
     column = whole(column)
-    if pa.types.is_boolean(column.type):
+    if type(column) is pa.BooleanArray:
         return to_numpy(column.cast(pa.uint8()), null).view(np.bool_)
-    kind = np.dtype(column.type.to_pandas_dtype())
+    kind = _INT64 if type(column) is pa.TimestampArray else np.dtype(column.type.to_pandas_dtype())
     if not len(column):
         return np.empty(0, kind)
     values = np.frombuffer(column.buffers()[1], kind, len(column), column.offset * kind.itemsize)
-    values.flags.writeable = False
+    values.setflags(write=False)
     return np.where(present(column), values, kind.type(null)) if column.null_count else values
 
 

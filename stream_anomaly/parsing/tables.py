@@ -82,13 +82,24 @@ def _arrays(frame: pd.DataFrame) -> list[Any]:
     """The public way makes a Series of each column, which costs more than to judge 20 rows."""
     try:
         found = {
-            place: block.values[row] if block.values.ndim == 2 else block.values
+            place: _row(block.values, row)
             for block in frame._mgr.blocks
             for row, place in enumerate(block.mgr_locs)
         }
     except AttributeError:
         return [column.array for _, column in frame.items()]
     return [found[place] for place in range(len(found))]
+
+
+def _row(block: Any, row: int) -> Any:
+    """Times become Arrow's at once, since pandas is slow to index its own."""
+    if block.ndim == 1:
+        return block
+    return _from_times(block, row) if type(block) is pd.arrays.DatetimeArray else block[row]
+
+
+def _from_times(times: pd.arrays.DatetimeArray, part: Any = ...) -> pa.Array:
+    return to_arrow(ticks := times.asi8[part], ticks != _NOT_A_TIME, _time_type(times.dtype))
 
 
 @lru_cache(64)
@@ -101,15 +112,17 @@ def _name(label: Any) -> str:
 
 
 def _as_array(cells: Any) -> pa.Array | pa.ChunkedArray:
-    """Takes an array of NumPy's or of pandas'."""
+    """Takes what `_arrays` gives, or an index's array."""
     if type(cells) is np.ndarray and cells.dtype in _NUMBERS:
         return to_arrow(cells, cells == cells)
+    if type(cells) is pa.TimestampArray:
+        return cells
     if isinstance(cells, pd.arrays.ArrowExtensionArray):
         return cells.__arrow_array__()
     if isinstance(cells, pd.arrays.PeriodArray):
         cells = cells.to_timestamp()
     if isinstance(cells, pd.arrays.DatetimeArray):
-        return to_arrow(ticks := cells.asi8, ticks != _NOT_A_TIME, _time_type(cells.dtype))
+        return _from_times(cells)
     if type(cells) is pd.arrays.NumpyExtensionArray:
         cells = np.asarray(cells)
     # Among objects, Arrow would take a time without a zone for UTC, and a number for a time.

@@ -73,7 +73,7 @@ class Times:
         kind = column.type
         if pa.types.is_timestamp(kind):
             self.form.has_dates |= column.null_count < len(column)
-            return Stamps.all(_from_ticks(column.view(pa.int64()), _TICKS[kind.unit]), kind.tz is not None)
+            return Stamps.all(_from_ticks(column, _TICKS[kind.unit]), kind.tz is not None)
         if pa.types.is_date(kind):
             days = column.cast(pa.date32(), safe=False).view(pa.int32()).cast(pa.int64())
             return Stamps.all(_from_ticks(days, DAY), False)

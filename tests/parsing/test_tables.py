@@ -81,6 +81,14 @@ def test_what_is_no_table(table, message):
         open_table(table, Request())
 
 
+def test_columns_that_pandas_keeps_together_come_out_in_their_places():
+    times = pd.to_datetime(["2026-01-01", None, "2026-01-03"])
+    columns = {"a": [1.5, None, 3], "t": times, "n": [1, 2, 3], "b": [4.5, 5, 6], "u": times[::-1]}
+    frame = pd.DataFrame(columns | {"k": pd.Categorical(list("xyx")), "z": times.tz_localize("Asia/Tokyo")})
+    for own in (frame, frame.iloc[::-2, ::-1]):
+        assert pa.table(*as_columns(own)).equals(pa.Table.from_pandas(own, preserve_index=False))
+
+
 @pytest.mark.parametrize("form", [list, pd.DataFrame])
 @pytest.mark.parametrize(
     ("needed", "names"),
