@@ -43,9 +43,8 @@ class SourceTimes:
                 self._times[own.number] = whole.for_source(range(*own.partitions), replayed)
             times = to_numpy(rows["time"]) if rows and own.has_messages else np.empty(0, np.int64)
             self._times[own.number].step(own.tick, times, self._grace, replayed)
-        self.awaited = (
-            self._awaited() if whole.backfill.over else {}
-        )  # by then it is known which sources meet
+        # Only after the backfill is it known which sources meet.
+        self.awaited = self._awaited() if whole.backfill.over else {}
 
     def _awaited(self) -> dict[int, tuple[int, int] | None]:
         readable = [own.number for own in self._ticks if not own.tick.away]

@@ -133,10 +133,8 @@ def _title(names: list[str], key: tuple[Any, ...]) -> str:
 
 def _points(rows: pd.DataFrame) -> ChartPoints:
     points = np.zeros(len(rows), POINT)
-    points["position"], points["time"] = (
-        np.arange(len(rows)),
-        pd.DatetimeIndex(rows["time"]).as_unit("ns").asi8,
-    )
+    points["position"] = np.arange(len(rows))
+    points["time"] = pd.DatetimeIndex(rows["time"]).as_unit("ns").asi8
     for name in ("value", "expected", "lower", "upper", "score", "anomaly"):
         points[name] = rows[name]
     if np.isnan(points["value"]).all():  # text is charted by its score
