@@ -85,8 +85,8 @@ def _older(seen: Record) -> Record:
 def _rank(cover: Record, value: float) -> int:
     """How many intervals lie below the value. Counting them all needs no branches."""
     below = 0
-    for i in range(_INTERVALS):
-        below += (cover.high[i] < value) & (i < cover.count)
+    for i in range(cover.count):
+        below += cover.high[np.uint64(i)] < value
     return below
 
 
