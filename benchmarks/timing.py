@@ -23,4 +23,4 @@ def report(what: str, figure: str, target: str, met: bool) -> None:
 def compare(what: str, rate: float, peer: str, peer_rate: float, times: float) -> None:
     """Rates are per second; the target is `times` the peer's."""
     ratio = rate / peer_rate
-    report(what, f"{rate:,.0f}/s, {ratio:,.1f}x {peer} at {peer_rate:,.0f}/s", f"{times:g}x", ratio >= times)
+    report(what, f"{rate:,.0f}/s, {ratio:,.2f}x {peer} at {peer_rate:,.0f}/s", f"{times:g}x", ratio >= times)
