@@ -15,6 +15,7 @@ import pyarrow as pa
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.actions import Actions, ActionsState
 from stream_anomaly.alerting.health import Health, HealthState
+from stream_anomaly.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.config import Config
 from stream_anomaly.durations import MINUTE, SECOND
 from stream_anomaly.engine.coverage import Coverage, of_times
@@ -29,7 +30,6 @@ from stream_anomaly.eventtime.reorder import ReorderBuffer
 from stream_anomaly.eventtime.sources import SourceTime
 from stream_anomaly.eventtime.tick import END, Tick
 from stream_anomaly.eventtime.watermarks import Watermarks
-from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.parsing.parser import within_times
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.points import Flags, Saved

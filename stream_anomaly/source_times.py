@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.health import Health
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.sources import SourceProgress
 from stream_anomaly.eventtime.partition import Partition
 from stream_anomaly.eventtime.sources import SourceTime
 from stream_anomaly.eventtime.tick import END, SourceTick
-from stream_anomaly.parsing.arrays import to_numpy
 
 
 class SourceTimes:

@@ -43,7 +43,7 @@ def shesd(
     """S-H-ESD. Scores are multiples of the critical deviation.
 
     `period` is a number of values, or a duration such as "1d", which needs `times` or an index of times.
-    `only_last` reports the last period alone, and `threshold` only values that half_width the median or a
+    `only_last` reports the last period alone, and `threshold` only values that reach the median or a
     percentile of the periods' maxima. With `times`, both go by the clock: the last day or hour, and the
     maxima of calendar days. `longterm_period` tests windows of that many values, each on its own.
     """

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.cli.terminal import print_table
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.columns import find
 from stream_anomaly.runners.scan import Run, Scan
 from stream_anomaly.ui.plots.style import counted

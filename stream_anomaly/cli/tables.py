@@ -9,8 +9,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import text_scalar, texts
 from stream_anomaly.cli.outputs import JSON, writing
-from stream_anomaly.parsing.arrays import text_scalar, texts
 from stream_anomaly.parsing.cells import as_text, plain
 
 _FORMS = {

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.eventtime.partition import FAR_AHEAD
 from stream_anomaly.eventtime.tick import Tick
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.cells import plain
 from stream_anomaly.parsing.columns import find
 from stream_anomaly.parsing.request import WANTED

@@ -6,12 +6,12 @@ import msgspec
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.engine.engine import Engine
 from stream_anomaly.engine.timeline import SHORTEST_EXPIRY
 from stream_anomaly.eventtime.backfill import OLD
 from stream_anomaly.eventtime.gaps import Gaps
 from stream_anomaly.eventtime.tick import END
-from stream_anomaly.parsing.arrays import to_numpy
 
 
 class FeedState(msgspec.Struct):

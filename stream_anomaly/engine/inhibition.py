@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.engine.grid import Grid
-from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.points import State
 from stream_anomaly.saved import Stored, as_array
 

@@ -7,9 +7,9 @@ import msgspec
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.online import AnyDetector, Detector
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.points import Flags, Floats, Ints, Verdicts
 
 Cells = dict[str, Any]

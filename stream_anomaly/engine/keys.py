@@ -7,8 +7,8 @@ from itertools import repeat
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.jit import kernel
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.cells import as_text, plain
 from stream_anomaly.points import Flags, Ints
 

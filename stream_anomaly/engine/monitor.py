@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import Cause, Reason
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.absence import Absence
 from stream_anomaly.engine.aggregates import Aggregate
@@ -51,7 +52,6 @@ from stream_anomaly.engine.timeline import (
 from stream_anomaly.engine.windows import Windows
 from stream_anomaly.eventtime.tick import END
 from stream_anomaly.online import Detector, Snapshot
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.request import FILE_COLUMN
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Flags, Ints, Verdicts, any_finite

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import FIGURES
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals, order_by
 from stream_anomaly.engine.series import Series
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.points import Flags, Ints, Verdicts
 
 _OURS = {"time", "monitor", "metric", *FIGURES, "anomaly"}

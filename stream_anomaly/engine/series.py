@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import LABELS, labels_as_key, labels_in_key
+from stream_anomaly.arrays import present, to_arrow, to_numpy
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals
 from stream_anomaly.engine.keys import REFUSED, KeyIndex
-from stream_anomaly.parsing.arrays import present, to_arrow, to_numpy
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.points import Floats, Ints, any_finite

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.config import MonitorConfig
 from stream_anomaly.engine.arrivals import Arrivals, grown
 from stream_anomaly.eventtime.gaps import Span
 from stream_anomaly.eventtime.tick import END
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.points import Flags, Ints, any_finite
 
 SOURCE_COLUMN = "source"  # of typed rows, where there are several: the number of each row's source

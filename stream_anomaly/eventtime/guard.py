@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.durations import DAY, LONGEST
 from stream_anomaly.eventtime.tick import END
 from stream_anomaly.jit import kernel
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.cells import plain
 from stream_anomaly.points import Ints
 

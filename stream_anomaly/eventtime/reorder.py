@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.eventtime.tick import END
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 
 _MOST_RUNS = 32
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import present, text_scalar, texts, to_arrow, to_numpy, whole
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
-from stream_anomaly.parsing.arrays import present, text_scalar, texts, to_arrow, to_numpy, whole
 from stream_anomaly.points import Flags
 
 _MISSING = r"(?i)^\s*(|nan|nat|n/a|#n/a|na|<na>|null|none|nil|\\N|-+|\.|\x{2013}|\x{2014})\s*$"

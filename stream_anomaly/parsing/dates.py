@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import present, texts, to_arrow, to_numpy
 from stream_anomaly.durations import DAY, HOUR, MINUTE, SECOND
-from stream_anomaly.parsing.arrays import present, texts, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import matches, pick
 from stream_anomaly.points import Flags, Ints
 

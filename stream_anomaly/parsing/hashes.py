@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.jit import kernel
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.cells import as_key, bytes_of, hash_of
 from stream_anomaly.points import Floats
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.cells import Ambiguous, contains, filled, matches, pick, show, try_cast
 from stream_anomaly.points import Floats
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_anomaly.parsing.arrays import present, to_arrow, to_numpy
+from stream_anomaly.arrays import present, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import Ambiguous, as_key, as_text, is_empty, only, plain, show, tidy
 from stream_anomaly.parsing.dates import NO_TIME
 from stream_anomaly.parsing.hashes import as_hashes

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.cells import as_text, filled, is_empty, matches, only, pick, tidy
 from stream_anomaly.parsing.numbers import Numbers, is_numeric
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.parsing.wall_clock import second_passes
 from stream_anomaly.points import Flags, Ints

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import duckdb
 import pyarrow as pa
 
+from stream_anomaly.arrays import whole
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import whole
 
 Node = dict[str, Any]
 

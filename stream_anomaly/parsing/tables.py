@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow
 
 _NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
 _NOT_A_TIME = pd.NaT.value

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import present, to_numpy
 from stream_anomaly.durations import DAY
 from stream_anomaly.errors import InputError
 from stream_anomaly.jit import kernel
 from stream_anomaly.parsing import epochs
-from stream_anomaly.parsing.arrays import present, to_numpy
 from stream_anomaly.parsing.cells import Ambiguous, as_text, matches, pick, show, try_cast
 from stream_anomaly.parsing.dates import NO_TIME, YEARS, may_be_year_first, read_dates
 from stream_anomaly.points import Flags, Ints

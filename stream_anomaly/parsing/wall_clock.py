@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import present, to_arrow, to_numpy
 from stream_anomaly.durations import HOUR
-from stream_anomaly.parsing.arrays import present, to_arrow, to_numpy
 from stream_anomaly.parsing.dates import NO_TIME
 from stream_anomaly.parsing.times import Stamps
 from stream_anomaly.points import Ints

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.cells import as_text, filled, is_empty, only, plain
 from stream_anomaly.parsing.columns import find
 from stream_anomaly.parsing.numbers import Numbers, is_numeric

@@ -11,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.durations import DAY
 from stream_anomaly.errors import InputError
 from stream_anomaly.eventtime.gaps import Span
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.cells import Ambiguous
 from stream_anomaly.parsing.parser import UNREADABLE_TIME, wanted_rows
 from stream_anomaly.parsing.repeated_hour import RepeatedHour

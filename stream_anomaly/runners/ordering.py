@@ -7,8 +7,8 @@ from typing import IO, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 from stream_anomaly.points import Ints
 
 RUN_BYTES = 16 << 20  # sorted in memory at a time

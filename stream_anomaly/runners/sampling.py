@@ -8,8 +8,8 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import texts, to_arrow
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import texts, to_arrow
 from stream_anomaly.parsing.cells import filled, plain
 from stream_anomaly.parsing.columns import UnknownColumn, find, is_unnamed
 from stream_anomaly.parsing.parser import Parser

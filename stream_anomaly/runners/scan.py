@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_numpy, whole
 from stream_anomaly.batch import Method, Result
 from stream_anomaly.batch.inputs import mixed_frame
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_numpy, whole
 from stream_anomaly.parsing.cells import plain
 from stream_anomaly.parsing.request import Request
 from stream_anomaly.points import Flags, Floats, Ints

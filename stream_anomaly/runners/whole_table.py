@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import texts, to_arrow
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import texts, to_arrow
 from stream_anomaly.parsing.cells import Ambiguous, as_text, filled, matches, plain
 from stream_anomaly.parsing.columns import NoTimes, choose_time, find, is_unnamed
 from stream_anomaly.parsing.parser import UNREADABLE_TIME, Parser, wanted_rows

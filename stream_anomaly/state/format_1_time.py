@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from stream_anomaly.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.config import Config
 from stream_anomaly.eventtime.tick import END, Tick, samples_of
-from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy, unpack
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.points import State
 from stream_anomaly.saved import Stored, as_array, decode, encode

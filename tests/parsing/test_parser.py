@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.parser import Parser, wanted_rows
 from stream_anomaly.parsing.request import Request
 from stream_anomaly.parsing.skipped import Skipped

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert, Cause
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.calendar import SpecialDays
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.durations import HOUR
@@ -28,7 +29,6 @@ from stream_anomaly.engine.slices.records import ANY, POOLED, Batch, Totals
 from stream_anomaly.engine.slices.series import SlicedSeries
 from stream_anomaly.engine.slices.table import SLICE_BYTES, Budget
 from stream_anomaly.engine.suppression import Suppression
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.points import Flags, Floats, Ints, Saved
 from stream_anomaly.saved import Lazy, Stored, decode, encode, into, within
 from stream_anomaly.zone import from_text, to_local

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.delivery import Delivery
+from stream_anomaly.arrays import pack
 from stream_anomaly.config import Config
 from stream_anomaly.console.recorder import record_scores
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.coverage import Coverage
 from stream_anomaly.eventtime.tick import Tick
-from stream_anomaly.parsing.arrays import pack
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.points import Saved

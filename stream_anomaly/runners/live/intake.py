@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import text_scalar, texts, to_arrow, to_numpy
 from stream_anomaly.config import Config
 from stream_anomaly.engine.coverage import Coverage, Needs, of_messages
 from stream_anomaly.errors import InputError, suggest
-from stream_anomaly.parsing.arrays import text_scalar, texts, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import is_empty, plain
 from stream_anomaly.parsing.columns import choose_time
 from stream_anomaly.parsing.inferred import Inferred

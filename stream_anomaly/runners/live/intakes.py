@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.config import Config
 from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.parsing.parser import EMPTY_VALUE
 from stream_anomaly.parsing.skipped import Skipped

@@ -23,13 +23,13 @@ import pyarrow as pa
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting.actions import ActionsState
+from stream_anomaly.arrays import to_arrow, to_numpy, unpack
 from stream_anomaly.background import in_background
 from stream_anomaly.console.recorder import record_past
 from stream_anomaly.durations import MINUTE
 from stream_anomaly.engine.sources import SOURCE_COLUMN
 from stream_anomaly.errors import InputError
 from stream_anomaly.eventtime.backfill import OLD
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy, unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.live.past import Past
 from stream_anomaly.saved import into, whole

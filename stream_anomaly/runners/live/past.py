@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow, to_numpy
 from stream_anomaly.config import Config
 from stream_anomaly.errors import InputError
 from stream_anomaly.eventtime.reorder import ReorderBuffer
 from stream_anomaly.eventtime.tick import END, samples_of
-from stream_anomaly.parsing.arrays import to_arrow, to_numpy
 from stream_anomaly.parsing.inferred import Inferred
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.pipeline import MOST_WAITING, Pipeline

@@ -10,11 +10,11 @@ import yaml
 
 from stream_anomaly.alert import Alert
 from stream_anomaly.alerting import notices
+from stream_anomaly.arrays import unpack
 from stream_anomaly.config import Config
 from stream_anomaly.console.recorder import record_scores, recording_a_replay
 from stream_anomaly.engine.saving import unlearnt, would_forget
 from stream_anomaly.eventtime.backfill import OLD, Backfill
-from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.queries import without_secrets
 from stream_anomaly.runners.live import retired

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.background import in_background, in_words
 from stream_anomaly.config import Config, ConsoleConfig
 from stream_anomaly.console.access import token_of
 from stream_anomaly.durations import SECOND
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners import wiring

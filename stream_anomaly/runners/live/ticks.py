@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.eventtime.tick import Sample, SourceTick, Tick, samples_of
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.points import Ints
 from stream_anomaly_connectors.sources.live import Progress
 

@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.config import Config, MonitorConfig
 from stream_anomaly.engine.saving import folder_of
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_arrow
 from stream_anomaly.parsing.passthrough import with_cells
 from stream_anomaly.parsing.request import WANTED
 from stream_anomaly.pipeline import COUNTED

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.arrays import to_numpy, unpack
 from stream_anomaly.durations import SECOND
 from stream_anomaly.eventtime.partition import LONGEST_WAIT
 from stream_anomaly.eventtime.tick import END, Sample, Tick
 from stream_anomaly.eventtime.watermarks import Watermarks
-from stream_anomaly.parsing.arrays import to_numpy, unpack
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.spark.job import Job, Layout
 from stream_anomaly.runners.spark.shard import Report, pipeline_for, refuse_unusable

@@ -6,11 +6,11 @@ import msgspec
 import pyarrow as pa
 
 from stream_anomaly.alert import Alert
+from stream_anomaly.arrays import unpack
 from stream_anomaly.engine.engine import Engine, Summary
 from stream_anomaly.errors import InputError
 from stream_anomaly.eventtime.reorder import ReorderBuffer
 from stream_anomaly.eventtime.tick import END
-from stream_anomaly.parsing.arrays import unpack
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.pipeline import Pipeline
 from stream_anomaly.runners.spark.job import Job

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import pack, to_arrow, to_numpy
 from stream_anomaly.durations import HOUR
 from stream_anomaly.engine.coverage import Coverage, Needs, of_messages
 from stream_anomaly.eventtime.tick import Sample
-from stream_anomaly.parsing.arrays import pack, to_arrow, to_numpy
 from stream_anomaly.parsing.cells import plain
 from stream_anomaly.parsing.parser import within_times
 from stream_anomaly.parsing.passthrough import with_cells

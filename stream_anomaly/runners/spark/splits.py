@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from stream_anomaly.arrays import to_numpy
 from stream_anomaly.config import Config
 from stream_anomaly.engine.coverage import Coverage
 from stream_anomaly.errors import InputError
-from stream_anomaly.parsing.arrays import to_numpy
 from stream_anomaly.parsing.parser import Parser
 from stream_anomaly.parsing.skipped import Skipped
 from stream_anomaly.runners.files import BATCH_BYTES, BATCH_ROWS, open_files

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from stream_anomaly.arrays import texts, to_arrow
 from stream_anomaly_connectors.decoders.binary.kernels import gather
 from stream_anomaly_connectors.decoders.binary.packed import Ints
-from stream_anomaly_connectors.sources.files.reader import from_numpy
 
 _LONGEST_DECIMAL = 128  # bytes; a float holds no more
 
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     absent: NDArray[np.bool_]
 
     def numbers(self, values: NDArray[Any] | None = None) -> pa.Array:
-        return from_numpy(self.values if values is None else values, self.absent)
+        return to_arrow(self.values if values is None else values, ~self.absent)
 
     def booleans(self) -> pa.Array:
         return self.numbers().cast(pa.bool_())
@@ -40,9 +40,7 @@ class Cells(NamedTuple):
     def times(self, tick: int, zone: str | None, nanoseconds: Ints | int = 0) -> pa.Array:
         """A tick is so many nanoseconds. Null beyond the years that they can count."""
         beyond = np.abs(self.values.astype(np.float64)) * tick > 9.2e18
-        return from_numpy(self.values * tick + nanoseconds, self.absent | beyond).view(
-            pa.timestamp("ns", zone)
-        )
+        return to_arrow(self.values * tick + nanoseconds, ~(self.absent | beyond), pa.timestamp("ns", zone))
 
     def binary(self) -> pa.Array:
         offsets = np.append(0, np.cumsum(np.maximum(self.sizes, 0))).astype(np.int32)
@@ -58,12 +56,12 @@ class Cells(NamedTuple):
 
     def spelt(self, spell: Callable[[bytes], str], binary: pa.Array | None = None) -> pa.Array:
         cells = (self.binary() if binary is None else binary).to_pylist()
-        return strings([None if cell is None else spell(cell) for cell in cells])
+        return texts([None if cell is None else spell(cell) for cell in cells])
 
     def symbols(self, names: dict[int, str]) -> pa.Array:
         """A number that the schema doesn't name stands for itself."""
         numbers, places = np.unique(self.values, return_inverse=True)
-        return strings([names.get(one, str(one)) for one in numbers.tolist()]).take(self.numbers(places))
+        return texts([names.get(one, str(one)) for one in numbers.tolist()]).take(self.numbers(places))
 
     def decimals(self, scales: Ints | int) -> pa.Array:
         """From big-endian whole numbers, rounded as their digits would be. Ids, with no scale, stay exact."""
@@ -76,17 +74,9 @@ class Cells(NamedTuple):
             numbers = np.where(place < self.sizes, numbers << 8 | byte, numbers)
         floats = numbers / 10.0 ** scales.clip(0, 22)  # exact on both sides, so it is rounded only once
         if len(rows := np.flatnonzero((self.sizes > 6) | (scales < 0) | (scales > 22))):
-            cells = zip(self.binary().take(from_numpy(rows)).to_pylist(), scales[rows].tolist(), strict=True)
+            cells = zip(self.binary().take(to_arrow(rows)).to_pylist(), scales[rows].tolist(), strict=True)
             floats[rows] = [float(f"{_whole(cell or b'')}e{-scale}") for cell, scale in cells]
         return self.numbers(floats)
-
-
-def strings(cells: Sequence[str | None]) -> pa.Array:
-    """`pa.array` would spend 0.3 s on importing pandas."""
-    encoded = [(cell or "").encode(errors="replace") for cell in cells]
-    valid = np.packbits(np.array([cell is not None for cell in cells], np.bool_), bitorder="little")
-    buffers = valid, np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)
-    return pa.Array.from_buffers(pa.string(), len(cells), list(map(pa.py_buffer, buffers)))
 
 
 def unified(columns: Sequence[pa.Array]) -> list[pa.Array]:

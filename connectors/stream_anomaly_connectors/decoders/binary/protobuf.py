@@ -16,9 +16,10 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
+from stream_anomaly.arrays import texts
 from stream_anomaly.errors import suggest
 from stream_anomaly_connectors.decoders.binary import kernels
-from stream_anomaly_connectors.decoders.binary.cells import Cells, strings
+from stream_anomaly_connectors.decoders.binary.cells import Cells
 from stream_anomaly_connectors.decoders.binary.packed import Packed
 from stream_anomaly_connectors.decoders.binary.protoc import compile_file, compile_texts
 from stream_anomaly_connectors.decoders.binary.schema import (
@@ -219,7 +220,7 @@ def _scalar(field: Any, slot: int, outer: int, cells: Callable[[int], Cells]) ->
     column = _SCALARS[field.type][1](own)
     if not (default := field.default_value):
         return column
-    default = strings([default.decode(errors="backslashreplace") if type(default) is bytes else str(default)])
+    default = texts([default.decode(errors="backslashreplace") if type(default) is bytes else str(default)])
     is_default = found._replace(values=found.absent.astype(np.int64), absent=own.absent).booleans()
     return pc.if_else(is_default, default.cast(column.type)[0], column)
 

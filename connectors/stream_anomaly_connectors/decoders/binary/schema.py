@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from stream_anomaly_connectors.decoders.binary.cells import Cells, first_present, strings, unified
+from stream_anomaly.arrays import texts, to_arrow
+from stream_anomaly_connectors.decoders.binary.cells import Cells, first_present, unified
 from stream_anomaly_connectors.decoders.binary.packed import Packed
 from stream_anomaly_connectors.decoders.decoder import Decoded
-from stream_anomaly_connectors.sources.files.reader import from_numpy
 
 _MOST_NAMES = 1000  # in a sample; any other field can still be named in the config
 
@@ -90,9 +90,7 @@ class RecordType(ABC):
             parts = [build(cells) for build in plan.builds.get(name, ())]
             for find in plan.lists.get(name, ()):
                 lists = (None if record is None else find(record) for record in records)
-                parts.append(
-                    strings([None if one is None else json.dumps(one, default=str) for one in lists])
-                )
+                parts.append(texts([None if one is None else json.dumps(one, default=str) for one in lists]))
             return first_present(parts, len(sound))
 
         return Decoded(pa.RecordBatch.from_arrays(list(map(column, columns)), list(columns)), sound.indices)
@@ -146,5 +144,5 @@ def joined(parts: Sequence[Decoded], columns: tuple[str, ...]) -> Decoded:
         pa.concat_arrays(unified([pa.nulls(0), *(part.rows[name] for part in parts)])) for name in columns
     ]
     order = np.argsort(indices, kind="stable")
-    rows = pa.RecordBatch.from_arrays([array.take(from_numpy(order)) for array in arrays], list(columns))
+    rows = pa.RecordBatch.from_arrays([array.take(to_arrow(order)) for array in arrays], list(columns))
     return Decoded(rows, indices[order])

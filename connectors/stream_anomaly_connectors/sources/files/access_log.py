@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_anomaly.arrays import present, split_text
 from stream_anomaly_connectors.sources.files.layout import Layout
-from stream_anomaly_connectors.sources.files.reader import Chunk, quote_line, split_text
+from stream_anomaly_connectors.sources.files.reader import Chunk, quote_line
 
 _COLUMNS = ["client", "time", "method", "path", "status", "bytes", "referrer", "agent"]
 _QUOTED = r'(?:[^"\\]|\\.)*'
@@ -33,8 +34,8 @@ class LogParser:
         # Each group that captures slows the pattern down.
         pattern = re.sub(r"\?P<(\w+)>", lambda group: group[0] if group[1] in columns else "?:", _LINE)
         found = pc.extract_regex(split_text(b"\n".join(texts), "\n"), pattern)
-        fits = np.frombuffer(found.is_valid().cast(pa.uint8()).buffers()[1], np.bool_, len(texts))
-        cells = {name: found.drop_null().field(name) for name in columns}
+        fits, matched = present(found), found.drop_null()
+        cells = {name: matched.field(name) for name in columns}
         if "bytes" in cells:  # Apache writes no bytes as -
             cells["bytes"] = pc.replace_substring(cells["bytes"], "-", "0")
         broken = [line + row for row in np.flatnonzero(~fits).tolist() if texts[row].strip()]

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from stream_anomaly.arrays import to_arrow
 from stream_anomaly.errors import InputError
 from stream_anomaly_connectors.sources.files.access_log import LogParser, is_access_log
 from stream_anomaly_connectors.sources.files.layout import Layout, find_layout
 from stream_anomaly_connectors.sources.files.lines import LINE, Lines, count_lines, end_of, halved
 from stream_anomaly_connectors.sources.files.quotes import Quotes
-from stream_anomaly_connectors.sources.files.reader import Chunk, from_numpy, one_batch, quote_line
+from stream_anomaly_connectors.sources.files.reader import Chunk, one_batch, quote_line
 from stream_anomaly_connectors.sources.files.second_table import second_header
 
 
@@ -98,7 +99,7 @@ class CsvParser:
             table, _ = self._by_arrow(_joined(records, faults), columns)
         blank = [row for row in _empty_rows(table) if not records[row].strip(self._blank)]
         kept = np.delete(np.arange(len(table)), blank)
-        rows, broken = one_batch(table).take(from_numpy(kept)), [lines[row] for row in sorted(faults)]
+        rows, broken = one_batch(table).take(to_arrow(kept)), [lines[row] for row in sorted(faults)]
         fault = quote_line(*faults[min(faults)]) if faults else ""
         return Chunk(rows, np.fromiter(lines, np.int64)[kept], broken, fault), lines[-1], rest
 

@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_anomaly_connectors.sources.files.reader import check_width, from_numpy, split_text
+from stream_anomaly.arrays import split_text, texts, to_arrow
+from stream_anomaly_connectors.sources.files.reader import check_width
 
 Field = tuple[str, ...]
 
@@ -180,26 +181,24 @@ def _cells(records: list[Any], slots: Mapping[str, str], fields: Iterable[Field]
 
 
 def _as_column(cells: list[Any]) -> pa.Array:
-    """Of one type where the cells allow it, and otherwise text. `pa.array` would spend 0.3 s on pandas."""
+    """Of one type where the cells allow it, and otherwise text."""
     kinds = set(map(type, cells))
     if NoneType in kinds:
-        absent = np.array([cell is None for cell in cells])
+        valid = np.array([cell is not None for cell in cells])
         filled = _as_column([cell for cell in cells if cell is not None])
-        return filled.take(from_numpy(np.cumsum(~absent) - 1, absent))
+        return filled.take(to_arrow(np.cumsum(valid) - 1, valid))
     with suppress(OverflowError):
         if kinds == {bool}:
-            return from_numpy(np.array(cells, np.uint8)).cast(pa.bool_())
+            return to_arrow(np.array(cells))
         if kinds == {int}:
-            return from_numpy(np.fromiter(cells, np.int64, len(cells)))
+            return to_arrow(np.fromiter(cells, np.int64, len(cells)))
         if kinds == {float} or (
             kinds == {int, float} and max(abs(n) for n in cells if type(n) is int) < _EXACT
         ):
-            return from_numpy(np.fromiter(cells, np.float64, len(cells)))
-    texts = cells if kinds == {str} else list(map(_as_text, cells))
-    column = split_text("\0".join(texts).encode(errors="replace"), "\0")
-    if len(column) > len(texts) > 0:  # some hold the separator
-        return pa.array([text.encode(errors="replace") for text in texts], pa.string())
-    return column[: len(texts)]
+            return to_arrow(np.fromiter(cells, np.float64, len(cells)))
+    words = cells if kinds == {str} else list(map(_as_text, cells))
+    column = split_text("\0".join(words).encode(errors="replace"), "\0")  # faster, unless some hold a NUL
+    return column if len(column) == len(words) else texts(words)
 
 
 def _as_text(cell: Any) -> str:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stream_anomaly.errors import InputError
@@ -83,18 +82,6 @@ def one_batch(table: pa.Table) -> pa.RecordBatch:
 
 def as_array(places: range | NDArray[np.int64]) -> NDArray[np.int64]:
     return np.arange(places.start, places.stop) if isinstance(places, range) else places
-
-
-def from_numpy(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> pa.Array:
-    valid = None if absent is None else pa.py_buffer(np.packbits(~absent, bitorder="little"))
-    return pa.Array.from_buffers(
-        pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(values)]
-    )
-
-
-def split_text(text: bytes, separator: str) -> pa.Array:
-    bounds = pa.py_buffer(np.array([0, len(text)], np.int32))
-    return pc.split_pattern(pa.StringArray.from_buffers(1, bounds, pa.py_buffer(text)), separator).values
 
 
 def quote_line(line: bytes, problem: str) -> str:

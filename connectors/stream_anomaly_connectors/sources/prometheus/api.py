@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stream_anomaly_connectors.sources.files.reader import split_text
+from stream_anomaly.arrays import split_text, to_numpy
 from stream_anomaly_connectors.web import cause_of
 
 _MOST_BYTES = 128 << 20  # of an answer
@@ -130,8 +130,7 @@ def _answer(series: list[_Series], times: range, warnings: list[str]) -> Answer:
     joined = b",".join(text for text, count in zip(texts, counts, strict=True) if count)
     numbers = np.empty(0)
     if joined:
-        cells = split_text(joined.translate(None, b'[]" \t\r\n'), ",").cast(pa.float64())
-        numbers = np.frombuffer(cells.buffers()[1], np.float64, len(cells))
+        numbers = to_numpy(split_text(joined.translate(None, b'[]" \t\r\n'), ",").cast(pa.float64()))
     moments, values = numbers.reshape(sum(counts), 2).T
     steps = np.rint((moments - times.start) / times.step).astype(np.int64)
     owners = np.arange(len(series)).repeat(counts)

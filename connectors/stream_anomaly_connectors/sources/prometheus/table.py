@@ -8,8 +8,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_anomaly.alert import LABELS, labels_as_key
+from stream_anomaly.arrays import texts, to_arrow
 from stream_anomaly.errors import suggest
-from stream_anomaly_connectors.sources.files.reader import from_numpy, split_text
 from stream_anomaly_connectors.sources.prometheus.api import Answer
 
 
@@ -26,22 +26,17 @@ def joined(
     ]
     filled, rows = _ranked(cells, len(times) * len(numbers))
     steps, series = np.divmod(filled, max(len(numbers), 1))
-    columns = {time: from_numpy(times.start + steps * times.step).view(pa.timestamp("s", "UTC"))}
+    columns = {time: to_arrow(times.start + steps * times.step).view(pa.timestamp("s", "UTC"))}
     for (name, answer), own in zip(answers.items(), rows, strict=True):
         values, is_given = np.zeros(len(filled)), np.zeros(len(filled), np.bool_)
         values[own], is_given[own] = answer.values, True
-        columns[name] = from_numpy(values, None if is_given.all() else ~is_given)
-    indices = from_numpy(series.astype(np.int32))
-    columns[LABELS] = pa.DictionaryArray.from_arrays(indices, _texts(list(numbers)), safe=False)
+        columns[name] = to_arrow(values, is_given)
+    indices = to_arrow(series.astype(np.int32))
+    columns[LABELS] = pa.DictionaryArray.from_arrays(indices, texts(list(numbers)), safe=False)
     for name in sorted(set().union(*labels.values()) - columns.keys()):
-        given = _texts([labels[key].get(name, "") for key in numbers])
+        given = texts([labels[key].get(name, "") for key in numbers])
         columns[name] = pa.DictionaryArray.from_arrays(indices, given, safe=False)
     return pa.RecordBatch.from_arrays(list(columns.values()), list(columns)), steps
-
-
-def _texts(texts: Sequence[str]) -> pa.Array:
-    """Arrow's own conversion would import pandas."""
-    return split_text("\0".join(own.replace("\0", "\ufffd") for own in texts).encode(), "\0")
 
 
 def _ranked(cells: list[NDArray[np.int64]], size: int) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:

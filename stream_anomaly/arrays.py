@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 _NUMBERS = {pa.Int32Array, pa.Int64Array, pa.DoubleArray}
@@ -36,10 +37,17 @@ def to_arrow(
     return pa.Array.from_buffers(_arrow_type(values.dtype) if kind is None else kind, len(values), buffers)
 
 
-def texts(values: Sequence[str]) -> pa.Array:
-    encoded = [value.encode(errors="replace") for value in values]
+def texts(values: Sequence[str | None]) -> pa.Array:
+    encoded = [(value or "").encode(errors="replace") for value in values]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+    valid = _bits(np.array([value is not None for value in values])) if None in values else None
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def split_text(text: bytes, separator: str) -> pa.Array:
+    bounds = pa.py_buffer(np.array([0, len(text)], np.int32))
+    return pc.split_pattern(pa.StringArray.from_buffers(1, bounds, pa.py_buffer(text)), separator).values
 
 
 @cache
