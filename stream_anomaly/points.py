@@ -27,6 +27,7 @@ class Points(NamedTuple):
     weight: Floats  # the events behind each point: 1 for a row, and 0 for an empty bucket
     totals: bool = False  # whether values are counts or sums of their events, rather than means or the like
     new_normal_after: int = 0  # `alert.new_normal_after` in nanoseconds; 0 leaves it to the detector
+    each: bool = False  # whether each anomalous point is an alert of its own
 
 
 class Verdicts(NamedTuple):

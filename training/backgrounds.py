@@ -82,6 +82,9 @@ def outdoors(random: Generator) -> Background:
     level *= np.where(holidays, random.uniform(0.5, 0.9) * np.clip(holiday_shape, 0.4, 2.5), 1)
     if own.step == 1440:
         level *= 1 + (random.random(size) < 0.015) * random.exponential(3 * wander, size)
+    else:  # showers of an hour or two
+        showers = (random.random(size) < spread(random, 0.001, 0.015)) * random.exponential(5 * wander, size)
+        level *= np.exp(-np.convolve(showers, [1, 0.7, 0.25])[:size].clip(max=2.3))
     return Background(
         own,
         mean,
@@ -251,13 +254,13 @@ def errors(random: Generator) -> Background:
 
 # With how many series of each the model is trained.
 KINDS = {
-    traffic: 500,
-    sparse: 110,
-    outdoors: 220,
-    days: 200,
-    revenue: 160,
-    failures: 400,
-    latency: 50,
-    gauge: 190,
-    errors: 30,
+    traffic: 1000,
+    sparse: 220,
+    outdoors: 600,
+    days: 400,
+    revenue: 320,
+    failures: 800,
+    latency: 100,
+    gauge: 380,
+    errors: 60,
 }

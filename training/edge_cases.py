@@ -1,9 +1,10 @@
-"""Generated series whose right result is plain: young ones, constant ones, habits, and lasting changes."""
+"""Generated series whose right result is plain: steady ones, constant ones, habits, and lasting changes."""
 
 import numpy as np
 from numpy.random import Generator
 
 from stream_anomaly.points import Floats
+from training.backgrounds import outdoors
 from training.rhythms import Clock, clock, drift, spread
 
 Labelled = tuple[Clock, Floats, Floats]  # the values and their labels
@@ -23,72 +24,50 @@ def _mark(label: Floats, first: int, within: int, end: int) -> None:
     label[first : first + within] = 1
 
 
-def young(random: Generator) -> Labelled:
-    """A spike or a step in the first hours, or a huge spike and then a smaller one."""
-    step = random.choice([1, 1, 5, 15, 60])
-    own = clock(random, step, spread(random, 95, 2000) * step / 1440)
-    size = len(own.days)
-    values, label = spread(random, 20, 1000) + random.normal(size=size), np.zeros(size)
-    first, length = random.integers(max(size // 2, 70), size - 20), random.choice([1, 1, 3, 10, 400])
-    if random.random() < 0.4:
-        earlier = first - random.integers(20, min(200, first - 45))
-        values[earlier] += spread(random, 100, 10_000)
+def _with_a_step(random: Generator, own: Clock, values: Floats, sigma: float) -> Labelled:
+    """Without incidents among the series of some kind, the model would learn that it has none."""
+    label, first = np.zeros(len(values)), random.integers(len(values) * 2 // 3, len(values) - 5)
+    length = random.choice([1, 10, len(values)])
+    size = sigma * spread(random, 1, 5) * (10 if length == 1 else 4)
+    values[first : first + length] += size * random.choice([-1, 1])
+    _mark(label, first, min(length, 10) if first > 100 else 0, first + length)
+    return own, values, label
+
+
+def steady(random: Generator) -> Labelled:
+    """Counts or readings of any age, with spikes, dips and steps from just plain to huge, in any order."""
+    step = random.choice([1 / 6, 1, 1, 1, 5, 15, 60])
+    own = clock(random, step, spread(random, 95, 12_000 if step >= 1 else 60_000) * step / 1440)
+    size, level = len(own.days), spread(random, 5, 20_000)
+    wave = random.uniform(0.2, 0.7) * (own.age[-1] > 4 and random.random() < 0.5)
+    mean = level * (1 + wave * np.sin((own.days + random.random()) * 2 * np.pi))
+    is_count, label = random.random() < 0.5, np.zeros(size)
+    sigma = mean**0.5 if is_count else np.full(size, level / spread(random, 15, 500))
+    first, least = random.integers(max(size // 2, 70), size - 20), 0.0
+    if random.random() < 0.25:
+        earlier, least = first - random.integers(20, min(200, first - 45)), 14.0
+        mean[earlier] += sigma[earlier] * spread(random, 100, 10_000)
         _mark(label, earlier, int(earlier > 65), earlier + 1)
-    height = spread(random, 4 if length >= 10 else 8, 20) + 8 * label.any()
-    values[first : first + length] += random.choice([-1, 1]) * min(height, values[first] - 1)
-    _mark(label, first, min(length, 1 if height > 8 else 8), first + length)
-    return own, values, label
-
-
-def brief(random: Generator) -> Labelled:
-    """Plain spikes and dips of a few points, at any step. Each fires on its first point."""
-    step = random.choice([1 / 6, 1 / 2, 1, 10, 60])
-    own = clock(random, step, random.uniform(3, 9) if step < 1 else random.uniform(6, 30))
-    (level, noise), label = _calm(random, own), np.zeros(len(own.days))
-    noise *= level.mean() / spread(random, 25, 100)
-    sigma, count = noise.std(), random.integers(1, 4)
-    for first in (len(label) * (1 - 0.2 * np.arange(count) - random.uniform(0.05, 0.15, count))).astype(int):
-        length = random.choice([1, 3, 6])
-        noise[first : first + length] += random.choice([-1, 1]) * sigma * spread(random, 8, 25)
-        _mark(label, first, 1, first + length)
-    return own, np.maximum(level + noise, 0), label
-
-
-def plain(random: Generator) -> Labelled:
-    """A spike, dip or step far beyond the noise of steady counts or readings, at any age and step."""
-    step = random.choice([1, 1, 5, 15, 60])
-    own = clock(random, step, spread(random, 90, 3000) * step / 1440)
-    size, level = len(own.days), spread(random, 5, 5000)
-    mean, label = np.full(size, level), np.zeros(size)
-    first, length, change = size - 20, random.choice([1, 1, 3, 20]), spread(random, 10, 100) * level**0.5
-    mean[first : first + length] += -change if change < level and random.random() < 0.7 else change
-    _mark(label, first, 1, size)
-    is_count = random.random() < 0.75
-    return own, random.poisson(mean) * 1.0 if is_count else random.normal(mean, level**0.5), label
-
-
-def small_step(random: Generator) -> Labelled:
-    """A lasting step of a few sigmas in plain noise, which only several points together show."""
-    step = random.choice([1, 1, 5, 15])
-    own = clock(random, step, spread(random, 300, 6000) * step / 1440)
-    size = len(own.days)
-    values, label = spread(random, 20, 1000) + random.normal(size=size), np.zeros(size)
-    first = random.integers(size // 2, size - 30)
-    values[first:] += random.choice([-1, 1]) * spread(random, 3.5, 7)
-    _mark(label, first, 12, size)
-    return own, values, label
+    length = random.choice([1, 1, 3, 10, 400])
+    least = max(least, 3.5 if length > 10 else 4.5 if length == 10 else 9 if is_count else 7.5)
+    sigmas = least * (spread(random, 1, 2.5) if random.random() < 0.7 else spread(random, 1, 15))
+    is_down = sigmas * sigma[first] < 0.9 * mean[first] and random.random() < 0.6
+    mean[first : first + length] += (-1 if is_down else 1) * sigmas * sigma[first : first + length]
+    _mark(label, first, min(length, int(np.ceil(1.5 * (9 / sigmas) ** 2)), 12), first + length)
+    mean = np.maximum(mean, 0)
+    return own, random.poisson(mean) * 1.0 if is_count else np.abs(random.normal(mean, sigma)), label
 
 
 def orders(random: Generator) -> Labelled:
-    """Amounts at irregular times, with refunds and a heavy tail. Only a record by far is an incident."""
+    """Irregular amounts, with refunds and a heavy tail. A record by far is an incident, as is its repeat."""
     size = int(spread(random, 3000, 30_000))
     own = Clock(np.cumsum(random.exponential(spread(random, 0.1, 3) / 1440, size)), 1)
     values = random.lognormal(2, random.uniform(0.7, 1.4), size) * (1 + random.pareto(3, size))
     values *= np.where(random.random(size) < random.uniform(0, 0.03), -1, 1)
     label = np.where(np.abs(values) > 0.7 * np.maximum.accumulate(np.abs(values)), np.nan, 0)
-    first, amount = random.integers(size // 4, size - 200), np.abs(values).max() * spread(random, 2.5, 10)
-    for sign in random.permutation([-1, 1])[: random.integers(1, 3)]:
-        values[first] = sign * amount
+    first, amount = random.integers(size // 4, size - 400), np.abs(values).max() * spread(random, 2.5, 10)
+    for sign in random.choice([-1, 1], random.integers(1, 5)):
+        values[first] = sign * amount * random.uniform(0.9, 1)
         _mark(label, first, 1, first + 1)
         first += random.integers(15, 100)
     return own, values.round(2), label
@@ -132,8 +111,9 @@ def restless(random: Generator) -> Labelled:
     (level, noise), label = _calm(random, own), np.zeros(len(own.days))
     first = int(random.uniform(0.5, 0.8) * len(label))
     end = first + random.choice([60, 200, len(label)])
-    noise[first:end] *= random.uniform(3.5, 8) if random.random() < 0.6 else random.uniform(0, 0.08)
-    _mark(label, first, 45, min(end, first + int(2 * 1440 / own.step)))
+    grows = random.random() < 0.6
+    noise[first:end] *= random.uniform(3.5, 8) if grows else random.uniform(0, 0.08)
+    _mark(label, first, 45, min(end, first + (120 if grows else int(2 * 1440 / own.step))))
     label[end : end + 60] = np.nan
     return own, level + noise, label
 
@@ -171,6 +151,20 @@ def gradual(random: Generator) -> Labelled:
     return own, level * (1 + depth * wave) + change + random.normal(size=len(wave)), label
 
 
+def lost_hours(random: Generator) -> Labelled:
+    """Most of a busy day's traffic is lost for hours. That is an incident even where weather moves it."""
+    background = outdoors(random)
+    own, mean = background.clock, background.mean
+    factor, label = np.ones(len(mean)), np.where(background.unforeseen, np.nan, 0)
+    a_day, busy = int(1440 / own.step), np.flatnonzero(mean > 0.8 * mean.mean())
+    for day in range(random.integers(25, 50), int(own.age[-1]) - 3, random.integers(25, 50)):
+        first = busy[min(np.searchsorted(busy, int((day + random.random()) * a_day)), len(busy) - 1)]
+        length = random.integers(5, 13) if a_day > 1 else 1
+        factor[first : first + length] = random.uniform(0.05, 0.28)
+        _mark(label, first, length, first + length + 3)
+    return own, background.draw(factor), label
+
+
 def job(random: Generator) -> Labelled:
     """A job at the same time each day. From the fourth day on, it is an incident only at another time."""
     own = clock(random, random.choice([1, 1, 1, 2, 5]), random.uniform(8, 25))
@@ -203,38 +197,19 @@ def slide(random: Generator) -> Labelled:
 
 
 def smooth(random: Generator) -> Labelled:
-    """Curves and slopes with next to no noise, and no incident."""
+    """Curves and slopes with next to no noise."""
     own = clock(random, random.choice([1, 5, 15, 60]), spread(random, 2, 18))
     level, noise = _calm(random, own)
     slope = random.normal(0, 5) * (random.random() < 0.5)
-    return own, 200 + level + slope * own.age + noise * random.choice([0, 0.001, 0.1]), np.zeros(len(level))
+    values = 200 + level + slope * own.age + noise * random.choice([0, 0.001, 0.1])
+    return _with_a_step(random, own, values, 1 + np.ptp(values) / 10)
 
 
 def trend(random: Generator) -> Labelled:
-    """A steady climb or fall of some sigmas a day, such as that of a disk, and no incident."""
+    """A steady climb or fall of some sigmas a day, such as that of a disk."""
     own = clock(random, random.choice([1, 1, 2, 5]), random.uniform(8, 25))
-    change = spread(random, 1, 20) * (own.age if random.random() < 0.75 else own.age[::-1])
-    return own, spread(random, 20, 500) + change + random.normal(size=len(change)), np.zeros(len(change))
-
-
-def mentions(random: Generator) -> Labelled:
-    """Counts that come in bursts of every size. Only a burst well beyond all earlier ones is an incident."""
-    own = clock(random, random.choice([5, 5, 5, 1, 10, 15]), 1)
-    own = clock(random, own.step, random.uniform(4000, 16_000) * own.step / 1440)
-    size, level = len(own.days), spread(random, 0.3, 100)
-    rate = (
-        level
-        * (1 + 0.5 * np.sin(own.days * 2 * np.pi))
-        * np.exp(random.uniform(0.2, 0.6) * drift(random, size, 30))
-    )
-    bursts = (random.random(size) < spread(random, 0.003, 0.04)) * random.pareto(random.uniform(1.3, 3), size)
-    rate += 3 * (level + 2) * np.convolve(bursts, random.uniform(0.1, 0.8) ** np.arange(12))[:size]
-    values, label = random.poisson(rate * random.lognormal(0, 0.25, size)) * 1.0, np.zeros(size)
-    over = values / np.maximum(np.roll(np.maximum.accumulate(values), 6), 1)
-    for first in np.flatnonzero(over > 0.85):
-        label[max(first - 2, 0) : first + 10] = np.nan
-    label[(over > 1.2) & (np.arange(size) > 500)] = 1
-    return own, values * random.choice([1, 1, 0.37]), label
+    change = spread(random, 1, 60) * (own.age if random.random() < 0.75 else own.age[::-1])
+    return _with_a_step(random, own, spread(random, 60, 500) + change + random.normal(size=len(change)), 1)
 
 
 def spiky(random: Generator) -> Labelled:
@@ -243,38 +218,29 @@ def spiky(random: Generator) -> Labelled:
     own = clock(random, own.step, spread(random, 1500, 40_000) * own.step / 1440)
     size, kind, label = (
         len(own.days),
-        random.choice(5, p=[0.25, 0.15, 0.1, 0.3, 0.2]),
+        random.choice(4, p=[0.33, 0.12, 0.27, 0.28]),
         np.zeros(len(own.days)),
     )
     level = spread(random, 10, 300) * (1 + 0.3 * np.sin(own.days * 2 * np.pi) * (random.random() < 0.2))
     hits = random.random(size) < spread(random, 0.002, 0.012)
-    if kind <= 1:
+    if kind == 0:
         values = level + random.standard_t(random.uniform(2.5, 4.5), size)
-    elif kind == 2:
+    elif kind == 1:
         values = level * random.lognormal(0, random.uniform(0.4, 1), size)
     else:
         heights = spread(random, 12, 100) * random.uniform(1, random.uniform(1, 2.5), size)
         values = (
             level + random.normal(size=size) + hits * heights
-            if kind == 3
+            if kind == 2
             else random.poisson(hits.mean(), size) / random.uniform(2, 900)
         )
-        label[np.flatnonzero(hits if kind == 3 else values)[:1]] = np.nan
+        label[np.flatnonzero(hits if kind == 2 else values)[:1]] = np.nan
     first, length = random.integers(size // 2, size - 30), random.choice([1, 5, 20])
     values[first : first + length] += (
         (values.max() - values.mean()) * random.uniform(1, 3) * (2.5 if length == 1 else 1)
     )
     _mark(label, first, min(length, 4), first + length)
     return own, values, label
-
-
-def rare_errors(random: Generator) -> Labelled:
-    """The first days of a rate that came without its weights. Only its first error can't be foreseen."""
-    own = clock(random, random.choice([1, 1, 5]), 1)
-    own = clock(random, own.step, spread(random, 1500, 10_000) * own.step / 1440)
-    errors = random.poisson(spread(random, 0.002, 0.02), len(own.days))
-    label = np.where(np.cumsum(errors) == 1, np.nan, 0)
-    return own, errors / random.uniform(2, 900), label
 
 
 def leaping(random: Generator) -> Labelled:
@@ -323,24 +289,20 @@ def first_morning(random: Generator) -> Labelled:
 
 
 CASES = {
-    recurring: 40,
-    slide: 100,
-    spiky: 440,
-    leaping: 200,
-    first_morning: 100,
-    mentions: 50,
-    young: 1200,
-    constant: 300,
-    restless: 140,
-    relevelled: 200,
-    smooth: 80,
-    brief: 100,
-    orders: 100,
-    small_step: 200,
-    rare_errors: 150,
-    trend: 40,
-    gradual: 200,
-    job: 120,
-    first_errors: 60,
-    plain: 1000,
+    steady: 5000,
+    recurring: 200,
+    slide: 200,
+    spiky: 1200,
+    leaping: 600,
+    first_morning: 1000,
+    constant: 600,
+    restless: 400,
+    relevelled: 600,
+    smooth: 320,
+    orders: 200,
+    trend: 300,
+    gradual: 400,
+    job: 400,
+    first_errors: 120,
+    lost_hours: 500,
 }

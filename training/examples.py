@@ -1,7 +1,7 @@
 """A labelled series, and the real ones that are read from a folder."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from stream_anomaly.online.step import BALLOT, steps_of
 from stream_anomaly.points import Floats, Ints, Points
 
 CORPORA = ("nab", "cloud", "web", "aiops")
+MACHINES = ("servers", "smd", "services")  # their labels are of whole machines, and aren't used
 FOLDS = 5
 
 
@@ -55,6 +56,16 @@ def real(corpus: str, tables: dict[str, pd.DataFrame]) -> list[Example]:
     return examples
 
 
+def metrics(tables: dict[str, pd.DataFrame]) -> Iterator[Example]:
+    """The start of each machine's columns, but for those that hardly vary."""
+    for name, table in tables.items():
+        table = table[:15_000]
+        time = table.timestamp.to_numpy("datetime64[ns]").astype(np.int64)
+        for _, column in table.drop(columns=["timestamp", "label"]).items():
+            if column.nunique() > 20:
+                yield Example("metric", name, time, column.to_numpy(float, copy=True), np.zeros(len(time)))
+
+
 def variants(example: Example) -> Iterator[Example]:
     """The series without its labels: as it is, backwards, from a later start, and in longer steps."""
     time, values = example.time, example.values
@@ -67,7 +78,14 @@ def variants(example: Example) -> Iterator[Example]:
         (time[late:], values[late:]),
         (time[:end:each], values[:end].reshape(-1, each).mean(axis=1)),
     ):
-        yield replace(example, time=own.copy(), values=its.copy(), label=np.zeros(len(own)))
+        yield Example(
+            "varied " + example.corpus,
+            example.name,
+            own.copy(),
+            its.copy(),
+            np.zeros(len(own)),
+            fold=example.fold,
+        )
 
 
 def runs(flags: np.ndarray, gap: int = 1) -> list[tuple[int, int]]:

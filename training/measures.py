@@ -17,11 +17,11 @@ _JOIN, _SLACK = 10, 5  # rows between two labelled runs of one incident; between
 _FALSE_ALERT = 0.11  # its cost in NAB's standard profile
 
 
-def with_trees(own: Records) -> Auto:
+def with_weights(own: Records) -> Auto:
     class Candidate(Auto):
         name: ClassVar[str] = "candidate"
 
-        def trees(self) -> Records:
+        def weights(self) -> Records:
             return own
 
     return Candidate()

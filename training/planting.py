@@ -18,13 +18,13 @@ _OVER_CLEAN = {False: 1.45, True: 1.15}  # up and down, times what a clean serie
 _FIRST_MONDAY = 19_723 * DAY
 
 
-def generated(seed: int, share: float = 1.0) -> Iterator[Example]:
+def generated(seed: int) -> Iterator[Example]:
     for number, (kind, count) in enumerate(KINDS.items()):
-        for own in range(round(count * share)):
+        for own in range(count):
             random = np.random.default_rng([seed, number, own])
             yield plant(random, kind(random), kind.__name__, str(own))
     for number, (case, count) in enumerate(CASES.items(), len(KINDS)):
-        for own in range(round(count * share)):
+        for own in range(count):
             clock, values, label = case(np.random.default_rng([seed, number, own]))
             yield Example(case.__name__, str(own), _times(clock), values, label)
 
@@ -59,10 +59,6 @@ def plant(random: Generator, background: Background, kind: str, name: str) -> Ex
         reached = np.maximum.accumulate(excess.max(axis=0))
         if reached[-1] > 1 and not background.unforeseen[first]:  # it should fire before it is very plain
             label[first : first + min(np.searchsorted(reached, 1.7) + 2, last - first)] = 1
-            # And it should fire later too, in case its start was missed.
-            later = min(last - first, a_day // 5)
-            if later > 20 and excess[:, later - 1].max() > 1.7:
-                label[first + later - 4 : first + later] = 1
     weight = background.events() if background.events else background.weight
     return Example(kind, name, _times(background.clock), values, label, weight, background.events is not None)
 

@@ -35,7 +35,8 @@ class DetectorState:
         stretch: Callable[[Ints], Floats | None] | None,
     ) -> None:
         self._detector, self._zone, self._kept, self._stretch = detector, zone, monitor.kept, stretch
-        self._about = (monitor.aggregate in ("count", "sum", "distinct"), monitor.alert.new_normal_after or 0)
+        totals = monitor.aggregate in ("count", "sum", "distinct")
+        self._about = (totals, monitor.alert.new_normal_after or 0, monitor.alert.each)
         self._blocks = Blocks(detector.allocate(1, columns))
         self.row_bytes = self._blocks.row_bytes
         self._is_compiled = isinstance(detector, CompiledDetector)

@@ -245,6 +245,29 @@ def test_a_smaller_incident_fires_an_hour_after_a_huge_spike(start):
     assert fired(values) == [start, start + 60]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_way_back_from_a_spike_in_a_smooth_series_is_no_incident(seed):
+    values = noise(3 * DAY, 2, 0.2, seed)
+    values[-60:-56] += [18, 20, 6, 2]
+    anomalous = Auto().update(np.convolve(values, np.ones(5) / 5, "valid")).anomaly
+    assert anomalous[-60:-53].all() and not anomalous[-52:].any()
+
+
+def test_the_band_keeps_up_with_a_steady_climb():
+    values = noise(20 * DAY, 100, 2) + np.arange(20 * DAY) / 20
+    values[-200:] -= 8
+    assert [position - len(values) + 200 < 30 for position in fired(values) if position > 3 * DAY] == [True]
+    assert fired(values)[-1] >= len(values) - 200
+
+
+def test_with_each_only_rows_that_are_odd_themselves_fire():
+    values = noise(3000, 100, 5)
+    values[2000:2300] += 12  # plain for the series, but most rows of it are ordinary
+    values[2600] = 160
+    alerts = firing(sa.detect(series(values), each=True))
+    assert 160 in alerts.value.tolist() and (alerts.value > 112).all()
+
+
 def test_a_value_that_hovers_at_the_edge_is_one_incident():
     values = noise(6000)
     values[5000:5200] += detect(values).scores.upper[5000] - 100

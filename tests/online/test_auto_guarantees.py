@@ -7,7 +7,7 @@ import pytest
 import stream_anomaly as sa
 from stream_anomaly.online.auto import Auto, model
 from tests.helpers import START, firing, series
-from training.measures import with_trees
+from training.measures import with_weights
 from training.rhythms import day_shape
 
 pytestmark = pytest.mark.parametrize("seed", range(8))
@@ -16,9 +16,9 @@ DAY = pd.Timedelta("1D")
 
 def always(log_odds):
     """A model that has the same opinion of every point."""
-    trees = np.zeros(1, model.TREE)
-    trees["leaves"] = log_odds
-    return with_trees(trees)
+    weights = np.zeros(1, model.MODEL)
+    weights["generated"]["last"] = weights["real"]["last"] = log_odds
+    return with_weights(weights)
 
 
 def site(random, days, night=0.2, least=300):

@@ -7,7 +7,7 @@ import pytest
 from stream_anomaly.durations import HOUR
 from stream_anomaly.online.auto import model
 from stream_anomaly.online.auto.features.maxima import MAXIMA, add_block
-from stream_anomaly.online.auto.features.table import COLUMNS
+from stream_anomaly.online.auto.features.table import COLUMNS, SCALES
 from stream_anomaly.online.auto.forecast.calendar import first_of
 from stream_anomaly.online.novelty.seasons import LONG, SEASONS, SHORT, note, turn, usual
 from stream_anomaly.online.seen import SEEN, distance, ends, see
@@ -33,13 +33,13 @@ def test_months_begin_when_the_calendar_says():
 
 @seeds
 def test_the_model_is_monotone_in_each_feature_that_says_so(seed):
-    random, trees = np.random.default_rng(seed), model.shipped()
-    splits = [np.append(trees["thresholds"][trees["features"] == i], 0) for i in range(len(COLUMNS))]
-    row = np.array([random.choice(own) for own in splits], np.float32)
+    random, weights, scratch = np.random.default_rng(seed), model.shipped()[0], np.zeros(model.SCRATCH, "f4")
+    values = (SCALES * random.standard_cauchy((20, len(COLUMNS)))).astype(np.float32)
     for column, effect in enumerate(COLUMNS.values()):
-        rows = np.tile(row, (len(splits[column]), 1))
-        rows[:, column] = np.sort(splits[column])
-        assert (effect * np.diff([model.log_odds(trees, one) for one in rows]) > -1e-3).all()
+        rows = np.tile(values[0], (len(values), 1))
+        rows[:, column] = np.sort(values[:, column])
+        odds = [model.log_odds(weights, row, scratch) for row in rows]
+        assert (effect * np.diff(odds) > -1e-3).all()
 
 
 @seeds

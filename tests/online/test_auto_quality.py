@@ -50,7 +50,7 @@ def test_generated_drills(bench):
 def test_real_drills(bench):
     drills = bench("drills")
     figures = drills.score(one for seed in range(3) for one in drills.real(seed, SHARED / "data/business"))
-    assert figures["found"] >= 0.83 and figures["outages_found"] >= 0.98 and figures["other_a_month"] <= 0.6
+    assert figures["found"] >= 0.85 and figures["outages_found"] >= 0.99 and figures["other_a_month"] <= 0.5
 
 
 @needs_shared

@@ -4,7 +4,6 @@ from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from stream_anomaly.durations import DAY
@@ -36,6 +35,7 @@ from stream_anomaly.online.auto.features.table import COLUMNS, ROW, describe
 from stream_anomaly.online.auto.forecast.baseline import (
     FORECAST,
     follow,
+    follow_trend,
     is_back_at_old_level,
     learn,
     predict,
@@ -45,8 +45,9 @@ from stream_anomaly.online.auto.forecast.baseline import (
 )
 from stream_anomaly.online.auto.forecast.calendar import RATIOS
 from stream_anomaly.online.auto.forecast.history import LATER_SLOTS
+from stream_anomaly.online.auto.forecast.seasons import forget
 from stream_anomaly.online.auto.guarantees import guarantee
-from stream_anomaly.online.auto.model import GATE, least_score, tree_score
+from stream_anomaly.online.auto.model import GATE, SCRATCH, Singles, least_score, model_score
 from stream_anomaly.online.auto.outage import OUTAGE, is_out, watch_zeros
 from stream_anomaly.online.auto.series import SERIES, is_daily, observe
 from stream_anomaly.online.auto.shift import (
@@ -54,6 +55,7 @@ from stream_anomaly.online.auto.shift import (
     SHIFT,
     close_shift,
     fade,
+    follow_back,
     has_returned,
     is_held,
     is_long,
@@ -68,28 +70,28 @@ from stream_anomaly.points import Ints, Points, State, Verdicts
 
 _WARM_UP, _DAILY_WARM_UP = 60, 14  # points
 _NOVEL = 0.5  # a value this new passes the gate too
-_LONGEST_CLOSURE = 3 * DAY
+_LONGEST_CLOSURE = 3  # days
 _TRIAL = 16  # points for which any shift holds the baseline
 _HIGHEST = 1e6
 _NOISE_CHANGED = 3.0  # sigmas of unrest
 _BAND = 2.0  # times the high block maxima
 _JUMP, _SEASONAL_JUMP, _RUN, _LASTING, _UNREST, _NEW, _ZERO, _NEW_LEVEL = range(8)
 
+_FEATURES = len(COLUMNS)
+
 RECENT = layout(series=SERIES, outage=OUTAGE, shift=SHIFT, residuals=RESIDUALS, past=PAST, forecast=FORECAST)
 HISTORY = layout(unseen=UNSEEN, extremes=RINGS, maxima=ALL_MAXIMA, ratios=RATIOS, slots=LATER_SLOTS)
 
 
 class Rows(NamedTuple):
-    """Room for the features of the points that pass the gate. The last row is used over and over."""
+    """For training: room for the features of the points that pass the gate."""
 
-    named: Records
-    plain: NDArray[np.float32]  # the same memory
+    features: Singles
     point: Ints
 
     @classmethod
     def blank(cls, count: int) -> "Rows":
-        plain = np.zeros((count, len(COLUMNS)), np.float32)
-        return cls(np.frombuffer(plain, ROW), plain, np.full(count, -1))
+        return cls(np.zeros((count, _FEATURES), np.float32), np.full(count, -1))
 
 
 class Auto(CompiledDetector):
@@ -118,7 +120,7 @@ class Auto(CompiledDetector):
     def limit(self) -> float:
         return float(self.sensitivity**-0.5)
 
-    def trees(self) -> Records:
+    def weights(self) -> Records:
         return model.shipped()
 
     def allocate(self, series: int, columns: int) -> State:
@@ -126,7 +128,7 @@ class Auto(CompiledDetector):
 
     def call(self, state: State, points: Points, out: Verdicts) -> partial[None]:
         return partial(
-            judge, state["recent"], state["history"], self.trees(), self.limit, points, out, Rows.blank(1)
+            judge, state["recent"], state["history"], self.weights(), self.limit, points, out, None
         )
 
 
@@ -134,11 +136,11 @@ class Auto(CompiledDetector):
 def judge(
     recent: Records,
     histories: Records,
-    trees: Records,
+    weights: Records,
     limit: float,
     points: Points,
     out: Verdicts,
-    rows: Rows,
+    rows: Rows | None,
 ) -> None:
     scores, expected, lower, upper, _, phrases = out
     row = 0
@@ -153,11 +155,13 @@ def judge(
             if _is_ready(series):
                 score = least_score(past.size)
                 if past.size > GATE or past.newest > _NOVEL:
-                    describe(rows.named[row], own, history)
-                    score = max(score, tree_score(trees, rows.plain[row], max(past.size, 0.5)))
-                    rows.point[row], row = i, min(row + 1, len(rows.point) - 1)
+                    features, scratch = np.empty(_FEATURES, np.float32), np.empty(SCRATCH, np.float32)
+                    describe(features.view(ROW)[0], own, history)
+                    score = max(score, model_score(weights[0], features, max(past.size, 0.5), scratch))
+                    if rows is not None:
+                        rows.features[row], rows.point[row], row = features, i, row + 1
                 scores[i], phrases[i], expected[i, 0], lower[i, 0], upper[i, 0] = _verdict(
-                    own, score, limit, points.values[i, 0]
+                    own, score, limit, points.values[i, 0], points.each
                 )
             _learn(own, history, points.new_normal_after)
 
@@ -185,8 +189,10 @@ def _measure(own: Record, history: Record, local: int) -> None:
     if shift.sign and (
         shift.sign > 0 if out_now else is_back or has_returned(shift, series, forecast, residuals)
     ):
-        past.muted = LONGEST * (is_held(shift) and shift.points > 1)
+        past.muted = LONGEST if is_held(shift) and shift.points > 1 else past.muted
         close_shift(shift, series, forecast, residuals, False)
+    elif shift.tail and not shift.sign:
+        follow_back(shift, series, forecast, residuals)
     measure(residuals, series, forecast)
     compare(past, history, series, forecast, residuals.signals)
     if (not shift.sign or is_outdone(shift, series, forecast)) and _is_ready(series):
@@ -197,7 +203,9 @@ def _measure(own: Record, history: Record, local: int) -> None:
 
 
 @kernel
-def _verdict(own: Record, score: float, limit: float, value: float) -> tuple[float, int, float, float, float]:
+def _verdict(
+    own: Record, score: float, limit: float, value: float, each: bool
+) -> tuple[float, int, float, float, float]:
     """The score, phrase and expected value, and a band that the value leaves just when it is anomalous."""
     series, forecast, past, shift = own.series, own.forecast, own.past, own.shift
     signal, unit = past.strongest, series.unit or 1.0
@@ -208,6 +216,8 @@ def _verdict(own: Record, score: float, limit: float, value: float) -> tuple[flo
     )
     if is_out(own.outage):
         expected, phrase = own.outage.expected, _ZERO
+    elif each:
+        expected = forecast.far
     elif shift.sign and (shift.points or not is_step) and (score <= limit or (shift.sign < 0) == past.side):
         expected, phrase = forecast.far + shift.base, _LASTING if shift.span + shift.points > 5 else phrase
     elif past.size <= GATE or (past.newest > max(past.size, 1.0) and (series.value < expected) != past.side):
@@ -221,7 +231,7 @@ def _verdict(own: Record, score: float, limit: float, value: float) -> tuple[flo
     expected = expected if series.signed else max(expected, 0.0)
     if phrase != _UNREST and phrase != _NEW and phrase != _ZERO and (series.value < expected) != past.side:
         score = min(score, 0.99 * limit)  # a window speaks only while its newest point agrees
-    score = min(guarantee(own, score, expected, limit), limit if series.value == expected else _HIGHEST)
+    score = min(guarantee(own, score, expected, limit, each), limit if series.value == expected else _HIGHEST)
     shift.adopted &= score <= limit
     phrase = _NEW_LEVEL if shift.adopted and not is_back_at_old_level(forecast.change) else phrase
     reach = _BAND * limit * forecast.near_variance**0.5
@@ -240,8 +250,12 @@ def _verdict(own: Record, score: float, limit: float, value: float) -> tuple[flo
 def _learn(own: Record, history: Record, new_normal_after: int) -> None:
     series, forecast, residuals, shift, past = own.series, own.forecast, own.residuals, own.shift, own.past
     out_now = is_out(own.outage)
-    # The first days of a shift may be a weekly closure. After them, the seasons stay as they were.
-    remember(forecast, history, series, not is_held(shift) or series.time - shift.began <= _LONGEST_CLOSURE)
+    # The first days of a shift may be a weekly closure. If it goes on, the seasons forget them.
+    days = (series.time - shift.began) // DAY if is_held(shift) else 0
+    is_current = days < _LONGEST_CLOSURE
+    remember(forecast, history, series, is_current)
+    if _LONGEST_CLOSURE <= days < 2 * _LONGEST_CLOSURE:
+        forget(forecast.seasons, history, _LONGEST_CLOSURE)
     # A shift may be a season that is only now being learnt, but it says nothing against a proven one.
     if not (out_now or is_long(shift, series) or (is_held(shift) and forecast.seasonality > 0.9)):
         weigh_seasons(forecast, series)
@@ -268,5 +282,7 @@ def _learn(own: Record, history: Record, new_normal_after: int) -> None:
             review(shift, series, forecast, residuals, new_normal_after)
     if is_ordinary:
         count_point(past, history, series)
+    if is_current:
+        follow_trend(forecast)
     undo_if_returned(forecast, series)
     series.points += 1

@@ -3,7 +3,8 @@
 import math
 
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.features.residuals import RAW, UNREST
+from stream_anomaly.online.auto.features.past import high
+from stream_anomaly.online.auto.features.residuals import FAR, RAW, UNREST
 from stream_anomaly.online.auto.forecast.noise import rarest
 from stream_anomaly.online.auto.outage import is_out
 from stream_anomaly.online.records import Record
@@ -14,11 +15,17 @@ _FIRING, _NOT_CALM = 1.01, 0.9  # times the limit
 
 
 @kernel
-def guarantee(own: Record, score: float, expected: float, limit: float) -> float:
-    score = min(score, _most_for_few_events(own.series, own.forecast, own.residuals.signals))
+def guarantee(own: Record, score: float, expected: float, limit: float, each: bool) -> float:
+    signals, residual = own.residuals.signals, own.series.value - expected
+    score = min(score, _most_for_few_events(own.series, own.forecast, signals))
     if is_out(own.outage):
         score = max(score, math.sqrt(own.outage.evidence))
-    return max(score, limit * _least_while_it_lasts(own, score > limit, own.series.value - expected))
+    if own.past.strongest == UNREST and own.shift.restless * residual < 0:  # noise has no side to change
+        score = min(score, _NOT_CALM * limit)
+    score = max(score, limit * _least_while_it_lasts(own, score > limit, residual))
+    if each and not is_out(own.outage):  # the rows before it are no evidence against a row
+        return min(score, float(abs(signals[FAR])) / high(own.past, FAR, int(signals[FAR] < 0)))
+    return score
 
 
 @inline
@@ -37,9 +44,9 @@ def _least_while_it_lasts(own: Record, is_anomalous: bool, residual: float) -> f
     """An anomalous shift stays so until it ends or is adopted. A change of noise isn't calm until it ends."""
     shift, unrest = own.shift, abs(own.residuals.signals[UNREST])
     if shift.restless:
-        shift.restless = unrest > _RESTLESS / 2
-    else:
-        shift.restless = is_anomalous and unrest > _RESTLESS and not (shift.sign and shift.points >= 3)
+        shift.restless *= unrest > _RESTLESS / 2
+    elif is_anomalous and unrest > _RESTLESS and not (shift.sign and shift.points >= 3):
+        shift.restless = 1 if residual > 0 else -1
     if shift.sign:
         shift.anomalous |= is_anomalous
     if shift.anomalous and shift.sign * residual > 0:

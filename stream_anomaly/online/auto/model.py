@@ -1,8 +1,14 @@
-"""Stage 3: boosted trees that turn a point's features into its score. `training/` makes their file."""
+"""Stage 3: two small networks score a point's features, and a third weighs them. `training/` fits them.
+
+One expert has learnt from generated series, and the other from people's labels on real ones. Their odds are
+added, so either can raise an alert. The router lowers each one's for series unlike those that it knows.
+It sees only the kind of series, so the sum is monotone wherever both experts are.
+"""
 
 import json
 import math
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,59 +16,94 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_anomaly.jit import inline, kernel
-from stream_anomaly.online.auto.features.table import COLUMNS
-from stream_anomaly.online.records import Records, layout
+from stream_anomaly.online.auto.features.table import COLUMNS, CONTEXT, SCALES
+from stream_anomaly.online.records import Record, Records, layout
 
 FILE = Path(__file__).with_name("model.json")
-DEPTH = 5
-SPLITS = 2**DEPTH - 1
-GATE = 1.15  # the size from which the trees are asked
+GATE = 1.15  # the size from which the model is asked
+MOST_DISTRUST = 5.0  # log-odds that the router may take from the generated expert, so what is plain fires
+ROUTINE, VETO = -5.0, 0.4  # the real expert loses this share of how far the generated one is below that
 _FLOOR = 0.4  # what `least_score` tends to
-SLOPE = 2.0  # the log-odds that the trees start from, per unit of log(size)
-_ABOVE, _BELOW = 4.0, 7.0  # log-odds per unit of log(score); they change faster with the size below the edge
-_GROUP, _HOPELESS = 48, -7.0  # after each group of trees, log-odds so low end the search
+_STEEPNESS = 9.0  # log-odds per unit of score, at the edge
 
-# Node n's children are 2n + 1, and 2n + 2 for a feature above the threshold.
-TREE = layout(features=(np.uint8, SPLITS), thresholds=(np.float32, SPLITS), leaves=(np.float32, SPLITS + 1))
+Singles = NDArray[np.float32]
+
+
+def _network(inputs: int, wide: int, narrow: int, outputs: int) -> np.dtype[Any]:
+    """The last row of each layer is its bias."""
+    return layout(
+        first=(np.float32, (inputs + 1, wide)),
+        second=(np.float32, (wide + 1, narrow)),
+        last=(np.float32, (narrow + 1, outputs)),
+    )
+
+
+_INPUTS, _WIDE, _NARROW = len(COLUMNS), 64, 32
+EXPERT = _network(_INPUTS, _WIDE, _NARROW, 1)
+ROUTER = _network(_INPUTS - CONTEXT, _WIDE // 2, _NARROW // 2, 2)
+MODEL = layout(generated=EXPERT, real=EXPERT, router=ROUTER)
+LAYERS = list(product(MODEL.names or (), EXPERT.names or ()))
+SCRATCH = _INPUTS + _WIDE + _NARROW + 2
 
 
 @cache
 def shipped() -> Records:
-    return from_json(json.loads(FILE.read_text(encoding="utf-8")))
-
-
-def from_json(model: dict[str, Any]) -> Records:
-    place = [list(COLUMNS).index(name) for name in model["features"]]
-    trees = [
-        ([place[i] for i in features], thresholds, leaves) for features, thresholds, leaves in model["trees"]
-    ]
-    return np.array(trees, TREE)
+    stored, model = json.loads(FILE.read_text(encoding="utf-8")), np.zeros(1, MODEL)
+    if stored["features"] != list(COLUMNS):
+        raise RuntimeError(f"{FILE.name} is for other features; see training/")
+    for network, layer in LAYERS:
+        model[network][layer] = stored[f"{network} {layer}"]
+    return model
 
 
 @inline
 def least_score(size: float) -> float:
-    """For points that the trees aren't asked about, or find nothing in."""
+    """For points that the model isn't asked about, or finds nothing in."""
     return _FLOOR * size / (size + GATE)
 
 
 @kernel
-def tree_score(trees: Records, features: NDArray[np.float32], size: float) -> float:
-    """Once the trees have no more to add, the score goes on growing with the size."""
-    odds = SLOPE * math.log(size)
-    for first in range(0, len(trees), _GROUP):
-        odds += log_odds(trees[first : first + _GROUP], features)
-        if odds < _HOPELESS:
-            return 0.0
-    return math.exp(odds / (_ABOVE if odds > 0 else _BELOW))
+def model_score(model: Record, features: Singles, size: float, scratch: Singles) -> float:
+    """Beyond the edge, the score goes on growing with the size, though the model's inputs saturate."""
+    odds = log_odds(model, features, scratch)
+    return 1 + odds * math.log2(1 + size) / _STEEPNESS if odds > 0 else math.exp(odds / _STEEPNESS)
 
 
 @kernel
-def log_odds(trees: Records, features: NDArray[np.float32]) -> float:
-    odds = 0.0
-    for number in range(len(trees)):
-        tree, node = trees[number], np.uint64(0)
-        for _ in range(DEPTH):
-            above = features[tree.features[node]] > tree.thresholds[node]
-            node = np.uint64(2) * node + np.uint64(1) + np.uint64(above)
-        odds += tree.leaves[node - np.uint64(SPLITS)]
-    return odds
+def log_odds(model: Record, features: Singles, scratch: Singles) -> float:
+    inputs, hidden = scratch[:_INPUTS], scratch[_INPUTS:]
+    for i in range(_INPUTS):
+        inputs[i] = features[i] / (abs(features[i]) + SCALES[i])
+    generated, real = _outputs(model.generated, inputs, hidden)[0], _outputs(model.real, inputs, hidden)[0]
+    trust = _outputs(model.router, inputs[CONTEXT:], hidden)
+    real += VETO * min(generated - ROUTINE, 0.0) - np.logaddexp(0.0, -trust[1])
+    return float(np.logaddexp(generated - MOST_DISTRUST / (1 + math.exp(trust[0])), real))
+
+
+@kernel
+def _outputs(network: Record, inputs: Singles, hidden: Singles) -> Singles:
+    first = _activate(_layer(network.first, inputs, hidden))
+    second = _activate(_layer(network.second, first, hidden[_WIDE:]))
+    return _layer(network.last, second, hidden[_WIDE + _NARROW :])
+
+
+@inline
+def _layer(weights: Singles, inputs: Singles, out: Singles) -> Singles:
+    """Unlike BLAS, this adds in the same order on every machine."""
+    count, width = weights.shape[0] - 1, weights.shape[1]
+    for j in range(width):
+        out[j] = weights[count, j]
+    for i in range(count):
+        own = inputs[i]
+        for j in range(width if own else 0):
+            out[j] += own * weights[i, j]
+    return out[:width]
+
+
+@inline
+def _activate(units: Singles) -> Singles:
+    """Half are convex and half concave, since positive weights on ReLUs alone give only convex functions."""
+    half, zero = len(units) // 2, np.float32(0)
+    for j in range(len(units)):
+        units[j] = max(units[j], zero) if j < half else min(units[j], zero)
+    return units

@@ -37,6 +37,7 @@ SHIFT = layout(
     is_step=bool,  # whether it was found against `near`
     base=float,  # the offset from `far` that the series left
     offset=float,  # the forecast's before it
+    tail=int,  # points for which the series may still be on its way back to that
     mean=float,  # the recent residual, in sigmas
     share=float,  # the same, as a share of `far`
     returned=float,  # the evidence that the series is back, as a log-likelihood ratio
@@ -51,7 +52,7 @@ SHIFT = layout(
     gap=float,  # the same, but not relative
     anomalous=bool,  # whether it has had an anomalous point
     adopted=bool,  # whether the last anomalous one was, with no anomalous point since
-    restless=bool,  # whether the noise itself is anomalous, within a shift or not
+    restless=int,  # while the noise itself is anomalous, within a shift or not: the side on which it fired
     size=float,  # its largest, and its largest residual
     residual=float,
     # Of earlier shifts, upwards and downwards. They fade.
@@ -70,8 +71,9 @@ def open_shift(
     shift.position, shift.is_step = position(forecast.seasons), STEP <= signal < RATIO
     k = 1 if signal == RATIO else 3 if signal == DRIFT else STEP if signal >= RAW else signal
     shift.span = STEPS[k - STEP] if shift.is_step else SPANS[k]
-    shift.offset = offset_before(residuals, series, int(shift.span))
-    shift.base = shift.offset if shift.is_step and shift.offset * sign > 0 else 0.0
+    offset = offset_before(residuals, series, int(shift.span))
+    shift.base = offset if shift.is_step and offset * sign > 0 else 0.0
+    shift.offset = shift.offset if shift.tail else offset
     window = residuals.windows[k]
     shift.mean = abs(window.residual / window.weight) / _sigma(shift, forecast, residuals)
     shift.returned = shift.actual = shift.expected = shift.seasonal = shift.weight = shift.depth = (
@@ -114,29 +116,22 @@ def has_returned(shift: Record, series: Record, forecast: Record, residuals: Rec
 @kernel
 def close_shift(shift: Record, series: Record, forecast: Record, residuals: Record, adopted: bool) -> None:
     """Takes the shift out of the windows, so that neither it nor its end is judged again."""
-    side, residual = int(shift.sign < 0), series.value - forecast.far
+    side = int(shift.sign < 0)
     for k in range(STEP):
         residuals.windows[k].residual = (
             shift.windows[k] * (not adopted) * max(1 - shift.points / SPANS[k], 0.0)
         )
-    if not adopted:
-        before = 0.0 if is_long(shift, series) else shift.offset
-        # A value between the two levels is the end of the shift, and no jump.
-        between = clip(
-            residual - 2 * shift.sign * forecast.far_variance**0.5,
-            min(before, forecast.offset),
-            max(before, forecast.offset),
-        )
-        forecast.offset = between
-        forecast.near = forecast.far + forecast.offset
+    if adopted:
+        shift.offset = forecast.offset
+    else:
+        shift.offset *= not is_long(shift, series)
         residuals.drift *= not is_held(shift)
         if is_long(shift, series) and forecast.seasons.day >= 3:
             distrust_until_now(forecast)
     if is_held(shift) and shift.points > 8 and not shift.restless:
         residuals.unrest, residuals.jump = residuals.usual_unrest, 0.0
-    for back in range(LAST):
-        point = residuals.last[back]
-        point.value, point.offset = point.far + forecast.offset, forecast.offset
+    shift.tail = LAST if is_held(shift) else max(shift.tail, 1)
+    follow_back(shift, series, forecast, residuals)
     shift.count[side] += 1
     shift.adopted |= adopted and shift.anomalous
     shift.sizes[side], shift.residuals[side] = (
@@ -144,6 +139,19 @@ def close_shift(shift: Record, series: Record, forecast: Record, residuals: Reco
         max(shift.residuals[side], shift.residual),
     )
     shift.sign, shift.ended[side], shift.anomalous = 0, series.points, False
+
+
+@kernel
+def follow_back(shift: Record, series: Record, forecast: Record, residuals: Record) -> None:
+    """A value between the two levels is the end of the shift, and no jump. The way back may take a few."""
+    before, now, margin = shift.offset, forecast.offset, 2 * forecast.far_variance**0.5
+    residual = series.value - forecast.far - math.copysign(margin, now - before)
+    forecast.offset = clip(residual, min(before, now), max(before, now))
+    forecast.near = forecast.far + forecast.offset
+    for back in range(LAST):
+        point = residuals.last[back]
+        point.value, point.offset = point.far + forecast.offset, forecast.offset
+    shift.tail = (shift.tail - 1) * (forecast.offset != before)
 
 
 @inline

@@ -20,63 +20,69 @@ RAISES, LOWERS, EITHER = 1, -1, 0
 class Feature(NamedTuple):
     name: str
     effect: int  # of a higher value on the score
+    scale: float  # the model sees x / (|x| + scale), so it tells values apart best about here
     parts: tuple[str, ...] = ()
 
 
 FEATURES = (
     # Each signal against its own past:
-    Feature("sigmas", RAISES, NAMES),
-    Feature("over_high", RAISES, NAMES),  # over the height that a tenth of its blocks reach
-    Feature("over_top", RAISES, NAMES),
-    Feature("as_far", LOWERS, NAMES),  # the share of blocks that went as far
-    Feature("nearly_as_far", LOWERS, NAMES),  # and 0.6 times as far
-    Feature("since", RAISES, NAMES),  # blocks since one went 0.8 times as far
+    Feature("sigmas", RAISES, 6, NAMES),
+    Feature("over_high", RAISES, 2, NAMES),  # over the height that a tenth of its blocks reach
+    Feature("over_top", RAISES, 1, NAMES),
+    Feature("as_far", LOWERS, 0.02, NAMES),  # the share of blocks that went as far
+    Feature("nearly_as_far", LOWERS, 0.05, NAMES),  # and 0.6 times as far
+    Feature("since", RAISES, 50, NAMES),  # blocks since one went 0.8 times as far
     # The most extreme of those:
-    Feature("size", RAISES),
-    Feature("most_sigmas", RAISES),
-    Feature("most_over_top", RAISES),
-    Feature("least_as_far", LOWERS),
-    Feature("least_nearly_as_far", LOWERS),
-    Feature("mean_over_high", RAISES),
+    Feature("size", RAISES, 3),
+    Feature("most_sigmas", RAISES, 8),
+    Feature("most_over_top", RAISES, 1.5),
+    Feature("least_as_far", LOWERS, 0.01),
+    Feature("least_nearly_as_far", LOWERS, 0.03),
+    Feature("mean_over_high", RAISES, 1.5),
     # The raw values:
-    Feature("novelty", RAISES, UNSEEN_NAMES),
-    Feature("blocks_beyond", LOWERS, KINDS),  # the share of blocks that went as far
-    Feature("blocks_near", LOWERS, KINDS),  # and 0.7 times as far from the forecast
-    Feature("blocks_halfway", LOWERS, KINDS),  # and 0.4 times
-    Feature("newest", RAISES),
-    Feature("hold", LOWERS),  # by how much something new has lately lowered those
-    Feature("beyond", RAISES),  # the end of the range seen, as a share of that range; negative within it
-    Feature("residual", RAISES, ("near", "far")),  # as a share of that range
-    Feature("moved", RAISES),  # from the mean of the last points, as a share of the residual
-    Feature("ratio", RAISES, ("far1", "far6", "far16")),  # the residual as a share of the forecast
-    Feature("over_clock", RAISES),  # the jump over the largest at this time on the last 7 days
-    Feature("zero", RAISES),
+    Feature("novelty", RAISES, 1, UNSEEN_NAMES),
+    Feature("blocks_beyond", LOWERS, 0.03, KINDS),  # the share of blocks that went as far
+    Feature("blocks_near", LOWERS, 0.05, KINDS),  # and 0.7 times as far from the forecast
+    Feature("blocks_halfway", LOWERS, 0.1, KINDS),  # and 0.4 times
+    Feature("newest", RAISES, 1),
+    Feature("hold", LOWERS, 2),  # by how much something new has lately lowered those
+    Feature("beyond", RAISES, 0.2),  # the end of the range seen, as a share of that range; negative within it
+    Feature("residual", RAISES, 0.3, ("near", "far")),  # as a share of that range
+    Feature("moved", RAISES, 1),  # from the mean of the last points, as a share of the residual
+    Feature("ratio", RAISES, 0.4, ("far1", "far6", "far16")),  # the residual as a share of the forecast
+    Feature("over_clock", RAISES, 2),  # the jump over the largest at this time on the last 7 days
+    Feature("zero", RAISES, 0.5),
+    Feature("weight", RAISES, 1),  # over the usual
+    Feature("down", EITHER, 1),
+    Feature("unrest_down", EITHER, 1),
     # Shifts:
-    Feature("shift_points", EITHER),
-    Feature("shifts", LOWERS, ("same", "other")),  # a fading count on each side
-    Feature("since_shift", RAISES, ("same", "other")),
-    Feature("over_shifts", RAISES, ("size", "residual")),
-    Feature("largest_shift", EITHER),  # in sigmas; a huge one is no habit
-    Feature("since_new_level", RAISES),
-    # The series:
-    Feature("down", EITHER),
-    Feature("unrest_down", EITHER),
-    Feature("blocks", EITHER),
-    Feature("days", EITHER),
-    Feature("interval", EITHER),
-    Feature("seasonality", EITHER),
-    Feature("gain", EITHER),
-    Feature("noise", EITHER),  # over the level
-    Feature("dispersion", EITHER),  # the variance over that of a Poisson count
-    Feature("wander", EITHER),  # the error of `far` over that of `near`
-    Feature("heaviness", EITHER, ("step1", "far16")),  # the height that 3% of blocks reach, over the median
-    Feature("repeats", EITHER),
-    Feature("weight", RAISES),  # over the usual
+    Feature("shift_points", EITHER, 5),
+    Feature("shifts", LOWERS, 2, ("same", "other")),  # a fading count on each side
+    Feature("since_shift", RAISES, 300, ("same", "other")),
+    Feature("over_shifts", RAISES, 1.5, ("size", "residual")),
+    Feature("largest_shift", EITHER, 30),  # in sigmas; a huge one is no habit
+    Feature("since_new_level", RAISES, 2),
+    # The kind of series:
+    Feature("blocks", EITHER, 80),
+    Feature("days", EITHER, 7),
+    Feature("interval", EITHER, 8),
+    Feature("seasonality", EITHER, 1),
+    Feature("gain", EITHER, 0.4),
+    Feature("noise", EITHER, 0.1),  # over the level
+    Feature("dispersion", EITHER, 5),  # the variance over that of a Poisson count
+    Feature("wander", EITHER, 2),  # the error of `far` over that of `near`
+    Feature(
+        "heaviness", EITHER, 3, ("step1", "far16")
+    ),  # the height that 3% of blocks reach, over the median
+    Feature("repeats", EITHER, 0.5),
+    Feature("proportion", EITHER, 1),
 )
 ROW = np.dtype(
     (np.record, [(one.name, np.float32, (len(one.parts),) if one.parts else ()) for one in FEATURES])
 )
 COLUMNS = {f"{one.name} {part}".strip(): one.effect for one in FEATURES for part in one.parts or ("",)}
+SCALES = np.array([one.scale for one in FEATURES for _ in one.parts or ("",)], np.float32)
+CONTEXT = list(COLUMNS).index("blocks")  # the first column on the kind of series
 
 
 @kernel
@@ -157,7 +163,7 @@ def _describe_series(row: Record, own: Record, history: Record) -> None:
     row.down, row.unrest_down = past.side, own.residuals.signals[UNREST] < 0
     row.blocks, row.days = min(past.blocks, 400), min(series.age / DAY, 60.0)
     row.interval = round(np.log(min(max(series.interval / SECOND, 60.0), 86_400.0)))
-    row.seasonality, row.gain = forecast.seasonality, forecast.gain
+    row.seasonality, row.gain, row.proportion = forecast.seasonality, forecast.gain, series.proportion
     row.noise = (forecast.far_variance / (forecast.far**2 + forecast.far_variance)) ** 0.5
     row.dispersion = (
         min(forecast.far_variance / (series.quantum * abs(forecast.far) + 1e-12), 1e3)

@@ -13,6 +13,7 @@ from stream_anomaly.online.auto.forecast.seasons import (
     position,
     record,
     rescale,
+    shrunk,
     unconfirmed,
     usual,
 )
@@ -20,6 +21,7 @@ from stream_anomaly.online.auto.series import YOUNG, clip, is_daily, points_in
 from stream_anomaly.online.records import Record, layout
 
 _LEVEL_MEMORY = 18 * HOUR
+_TREND_MEMORY = 10  # times the level's
 _ROUTINE = 2.8  # sigmas that a routine peak is scaled down to
 _CORNER = 0.3  # of a bend in the shape: the error of a point between the slots' means
 _CATCH_UP = 4 * DAY  # after a new level, until the seasons have its shape
@@ -36,6 +38,9 @@ _CHANGE = layout(  # the last new level that was adopted: new = old x factor + o
 )
 FORECAST = layout(
     level=float,  # the flat forecast
+    slope=float,  # its mean move from one point to the next
+    trend=float,  # the same, if it is steady
+    error=float,  # the mean size of the level's
     lift=float,  # of the series above its seasons
     lifted=int,  # points that the lift has learnt from
     agreement=float,  # the two sums of the regression that gives the next
@@ -85,11 +90,11 @@ def predict(forecast: Record, history: Record, series: Record, local: int, froze
     shape, least, bend = usual(seasons)
     if shape < 0 and not series.signed:
         shape = 0.0
-    far = forecast.least = forecast.level
     forecast.shape, forecast.seasonal = shape, shape + forecast.lift * _share(seasons, series, shape)
-    if shape == shape:
-        far += forecast.seasonality * (forecast.seasonal - far)
-        forecast.least = min(far, least) if forecast.seasonality > 0.2 else far
+    far = _blend(forecast, forecast.seasonal)
+    forecast.least = min(far, least) if shape == shape and forecast.seasonality > 0.2 else far
+    if is_catching_up(forecast.change, series):  # a rise by an amount doesn't open the closed hours
+        forecast.least -= max(forecast.change.offset, 0.0)
     if not series.signed:
         far = max(far, 0.0)
         forecast.calendar.total += value * series.weight
@@ -114,6 +119,15 @@ def predict(forecast: Record, history: Record, series: Record, local: int, froze
         forecast.far_variance = max(
             variance(noise, series, far, series.weight, forecast.part) * widening, corner
         )
+
+
+@inline
+def _blend(forecast: Record, seasonal: float) -> float:
+    """The flat forecast and the seasonal one, if there is one."""
+    seasonality = forecast.seasonality
+    return float(
+        forecast.level + (seasonality * (seasonal - forecast.level) if seasonal == seasonal else 0.0)
+    )
 
 
 @inline
@@ -212,6 +226,7 @@ def learn(forecast: Record, series: Record, spread: float, noise_changed: bool) 
     )
     step = (value - forecast.level) * min(weight / min(series.points / 2 + 1, memory), 1.0)
     forecast.level += step
+    _learn_trend(forecast, series, step, memory)
     moved = step * (1 - forecast.seasonality)
     if forecast.seasonal == forecast.seasonal:
         forecast.lifted += 1
@@ -221,6 +236,16 @@ def learn(forecast: Record, series: Record, spread: float, noise_changed: bool) 
         forecast.lift += step
         moved += step * share * forecast.seasonality
     forecast.offset -= moved
+
+
+@inline
+def _learn_trend(forecast: Record, series: Record, step: float, memory: float) -> None:
+    """A slope counts if its lag would be most of the level's error. So wandering is no trend."""
+    span = min(series.points / 2 + 1, _TREND_MEMORY * memory)
+    forecast.slope += (step + forecast.trend - forecast.slope) / span
+    forecast.error += (abs(series.value - forecast.level) - forecast.error) / span
+    chance = (0.5 + 20 / span) * (forecast.error / min(span, memory)) ** 2
+    forecast.trend = shrunk(forecast.slope, chance) if forecast.slope**2 > chance and span > 4 else 0.0
 
 
 @kernel
@@ -235,6 +260,11 @@ def weigh_seasons(forecast: Record, series: Record) -> None:
         forecast.contrast = kept * forecast.contrast + series.weight * contrast**2
         slope = forecast.agreement / (forecast.contrast + 6 * series.weight * forecast.plain)  # a ridge
         forecast.seasonality = clip((slope - 0.15) / 0.65, 0.0, 1.0)
+
+
+@inline
+def follow_trend(forecast: Record) -> None:
+    forecast.level += forecast.trend
 
 
 @inline
@@ -269,10 +299,10 @@ def adopt(forecast: Record, series: Record, actual: float, seasonal: float, sinc
     # Seasons that are still being learnt need the last days as they were.
     _move(forecast, series, factor, offset, since if rescaled else -1)
     forecast.level += (1 - forecast.seasonality) * (actual - forecast.level)
-    far = forecast.level
-    if forecast.seasonal == forecast.seasonal:
-        far += forecast.seasonality * (forecast.seasonal * factor + offset - far)
-    forecast.offset += forecast.far - far  # `near` stays, or a series on a slope would seem to jump
+    far = _blend(forecast, forecast.seasonal * factor + offset)
+    # `near` stays, or a series on a slope would seem to jump. But what is left of the old level goes.
+    residual = series.value - far
+    forecast.offset = clip(forecast.offset + forecast.far - far, min(residual, 0.0), max(residual, 0.0))
     forecast.base, forecast.allowance = far, 0.0
     if not series.signed and flat > 0:  # noise may well have grown with the level
         growth = clip(forecast.level / flat, 0.1, 4.0)
@@ -292,7 +322,11 @@ def undo_if_returned(forecast: Record, series: Record) -> None:
 @kernel
 def _move(forecast: Record, series: Record, factor: float, offset: float, since: int) -> None:
     forecast.level = forecast.level * factor + offset
-    forecast.lift *= factor
+    forecast.lift, forecast.slope, forecast.trend = (
+        forecast.lift * factor,
+        forecast.slope * factor,
+        forecast.trend * factor,
+    )
     if since >= 0:
         rescale(forecast.seasons, factor, offset, since)
     else:

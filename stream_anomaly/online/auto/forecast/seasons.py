@@ -141,6 +141,13 @@ def record(seasons: Record, history: Record, value: float, weight: float, sigmas
             peaks[side] = max(peaks[side], code)
 
 
+@inline
+def forget(seasons: Record, history: Record, days_ago: int) -> None:
+    """This slot on that day."""
+    if seasons.rows[days_ago] >= 0:
+        slot_at(seasons, history, seasons.rows[days_ago] + seasons.slot).filled = False
+
+
 @kernel
 def _recall_peaks(seasons: Record, history: Record) -> None:
     """Routine is what came on 3 days of the last 7 (2 of the first 4), or in each of the last 2 weeks."""
@@ -270,14 +277,12 @@ def _add_weekday(
         if slot >= 0:
             chance = uncertainty * max(spread, 0.0) / max(count, 1.0)
             share = 1.0 if signed or size <= 1e-9 * seasons.mean else daily[slot] * count / size
-            broad = daily[slot] + share * _shrunk(
+            broad = daily[slot] + share * shrunk(
                 difference / max(count, 1.0), chance / (0.55 + 0.3 * max(count, 1.0))
             )
             own = max(chance, uncertainty * spreads[slot])
             is_closed = not signed and size > enough and size + difference < 0.02 * size
-            seasons.shape[slot] = (
-                weekly[slot] if is_closed else broad + _shrunk(weekly[slot] - broad, 2 * own)
-            )
+            seasons.shape[slot] = weekly[slot] if is_closed else broad + shrunk(weekly[slot] - broad, 2 * own)
 
 
 @kernel
@@ -293,7 +298,7 @@ def _smooth(seasons: Record, raw: Floats, series: Record, noise: Record, per_slo
         smooth = smooth / 231 if series.signed else max(smooth / 231, 0.0)
         if smooth == smooth:
             chance = variance(noise, series, float(raw[slot]), series.mean_weight, -1) / per_slot
-            shape[slot] = smooth + _shrunk(raw[slot] - smooth, chance / 2)
+            shape[slot] = smooth + shrunk(raw[slot] - smooth, chance / 2)
 
 
 @kernel
@@ -306,7 +311,7 @@ def rescale(seasons: Record, factor: float, offset: float, since: int) -> None:
 
 
 @inline
-def _shrunk(difference: float, chance: float) -> float:
+def shrunk(difference: float, chance: float) -> float:
     """Nearly 0 within one standard error, and nearly all from two on."""
     ratio = 1.7 * chance / difference**2 if difference else 0.0
     return difference / (1 + ratio**2)
