@@ -205,7 +205,7 @@ def _track(
                     own["fired_sides"] = own["repeats"] = 0
                 elif (
                     side == ZERO
-                    and own["firing"]
+                    and own["firing"] == CRITICAL
                     and own["side"] == DOWN
                     and own["anomalous"] + own["calm"] == 1
                 ):

@@ -29,6 +29,13 @@ def during(alerts, start, end):
     return alerts[alerts.started.between(at(start), at(end))]
 
 
+@pytest.mark.parametrize(("dip", "severities"), [(890, ["warning", "critical"]), (400, ["critical"])])
+def test_zero_right_after_a_dip_fires_anew_unless_that_was_critical(dip, severities):
+    frame = series(np.concatenate([noise(1500, 1000, 10), [dip, 0, 0]]))
+    alerts = firing(sa.detect(frame, detector=Z | {"threshold": 8}))
+    assert alerts.drop_duplicates("started").severity.tolist() == severities
+
+
 @pytest.mark.parametrize("detector", DETECTORS)
 @pytest.mark.parametrize(
     "turn", [("up", "down"), ("up", "zero"), ("down", "up"), ("down", "zero")], ids="-".join
