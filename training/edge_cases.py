@@ -48,6 +48,11 @@ def steady(random: Generator) -> Labelled:
         earlier, least = first - random.integers(20, min(200, first - 45)), 14.0
         mean[earlier] += sigma[earlier] * spread(random, 100, 10_000)
         _mark(label, earlier, int(earlier > 65), earlier + 1)
+    elif random.random() < 0.3:  # an earlier step that has ended
+        start, end = np.sort(random.integers(max(first - 1000, first // 2), first - 20, 2))
+        mean[start:end] *= 1 + random.choice([-1, 1]) * min(spread(random, 2, 6) * sigma[start] / level, 0.5)
+        _mark(label, start, 0, end + 10)
+        least = 11.0
     length = random.choice([1, 1, 3, 10, 400])
     least = max(least, 3.5 if length > 10 else 4.5 if length == 10 else 9 if is_count else 7.5)
     sigmas = least * (spread(random, 1, 2.5) if random.random() < 0.7 else spread(random, 1, 15))
@@ -289,7 +294,7 @@ def first_morning(random: Generator) -> Labelled:
 
 
 CASES = {
-    steady: 5000,
+    steady: 6000,
     recurring: 200,
     slide: 200,
     spiky: 1200,

@@ -18,8 +18,8 @@ from training import network
 from training.network import Layers, Recipe, Task
 from training.table import Table, joined
 
-GENERATED = Recipe(rounds=24, steps=1600, rate=0.006, decay=0.06, noise=0.03, unseen=-7, lean=0.4)
-REAL = Recipe(rounds=12, steps=100, rate=0.02, decay=0.1, noise=0.8, unseen=-9, lean=0.5)
+GENERATED = Recipe(rounds=24, steps=1600, rate=0.006, decay=0.06, noise=0.03, unseen=-7, lean=0.5)
+REAL = Recipe(rounds=12, steps=100, rate=0.02, decay=0.1, noise=0.8, unseen=-9, lean=0.6)
 ROUTING = Recipe(rounds=8, steps=400, rate=0.01, decay=0.02, noise=0.28, unseen=-7, lean=0)
 
 GENERATED_FOR_REAL = 0.02  # the weight of the generated bags, one in 24, that the real expert sees too

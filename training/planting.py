@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from stream_anomaly.durations import DAY, SECOND
 from stream_anomaly.points import Floats, Ints
-from training.backgrounds import KINDS, Background
+from training.backgrounds import KINDS, Background, failures, latency, traffic
 from training.edge_cases import CASES
 from training.examples import Example
 from training.rhythms import Clock, spread
@@ -15,6 +15,7 @@ from training.rhythms import Clock, spread
 _WINDOWS = (1, 2, 3, 5, 8, 14, 24, 45, 90, 180)
 _LEAST_SIGMAS = 5.7
 _OVER_CLEAN = {False: 1.45, True: 1.15}  # up and down, times what a clean series reaches in four months
+_SLIDES = 1200  # series
 _FIRST_MONDAY = 19_723 * DAY
 
 
@@ -27,6 +28,9 @@ def generated(seed: int) -> Iterator[Example]:
         for own in range(count):
             clock, values, label = case(np.random.default_rng([seed, number, own]))
             yield Example(case.__name__, str(own), _times(clock), values, label)
+    for own in range(_SLIDES):
+        random = np.random.default_rng([seed, len(KINDS) + len(CASES), own])
+        yield plant_slide(random, (traffic, failures, failures, latency)[own % 4](random), str(own))
 
 
 def _times(clock: Clock) -> Ints:
@@ -61,6 +65,23 @@ def plant(random: Generator, background: Background, kind: str, name: str) -> Ex
             label[first : first + min(np.searchsorted(reached, 1.7) + 2, last - first)] = 1
     weight = background.events() if background.events else background.weight
     return Example(kind, name, _times(background.clock), values, label, weight, background.events is not None)
+
+
+def plant_slide(random: Generator, background: Background, name: str) -> Example:
+    """A change over the last days: slow enough for the level to follow, but far beyond its wandering."""
+    age, size = background.clock.age, len(background.mean)
+    weight = np.ones(size) if background.weight is None else background.weight
+    actual, expected = (
+        np.bincount(age.astype(int), weight * own)[:-1]
+        for own in (background.draw(np.ones(size)), background.mean)
+    )
+    wander, days = (actual / np.maximum(expected, 1e-9)).std(), random.uniform(1.5, 4)
+    change = max(wander * spread(random, 7, 20), 0.15) * np.clip((age - age[-1]) / days + 1, 0, 1)
+    change *= age[-1] > 12
+    label = np.where(background.unforeseen | (change > 0), np.nan, 0)
+    label[change > max(5 * wander, 0.1)] = 1
+    values = background.draw(np.exp(change * random.choice([-1, -1, 1])))
+    return Example("slow", name, _times(background.clock), values, label, background.weight)
 
 
 def _places(random: Generator, background: Background) -> Iterator[tuple[int, int]]:

@@ -396,6 +396,15 @@ def test_a_slide_over_three_days_fires():
     assert set(alerts[alerts.time > at(21 * DAY)].direction) == {"down"}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rate_that_sinks_by_a_quarter_over_three_days_fires(seed):
+    views = np.random.default_rng(seed).poisson(2000 * rhythm(24, 96))
+    rate = 0.16 * np.interp(np.arange(len(views)), [21 * 96, 24 * 96], [1, 0.75])
+    frame = series(np.random.default_rng(seed).binomial(views, rate), "15min").assign(views=views)
+    alerts = firing(sa.detect(frame, value="value", per="views", agg="ratio", every="15m"))
+    assert [21 * 96 < position < 23.5 * 96 for position in positions(alerts, "15min")] == [True]
+
+
 def test_an_outage_of_a_small_site_fires_though_its_zeros_are_common():
     values, start = (
         np.random.default_rng(0).poisson(with_quiet_nights(21) / 200).astype(float),

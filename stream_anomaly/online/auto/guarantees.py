@@ -4,7 +4,7 @@ import math
 
 from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.features.past import high
-from stream_anomaly.online.auto.features.residuals import FAR, RAW, UNREST
+from stream_anomaly.online.auto.features.residuals import DRIFT, FAR, RAW, UNREST
 from stream_anomaly.online.auto.forecast.noise import rarest
 from stream_anomaly.online.auto.outage import is_out
 from stream_anomaly.online.records import Record
@@ -33,7 +33,7 @@ def _most_for_few_events(series: Record, forecast: Record, signals: Record) -> f
     """Where the noise is that of counting events, what it explains doesn't fire."""
     if 4 * series.quantum * max(forecast.far, series.typical, rarest(series)) <= forecast.plain:
         return math.inf
-    sigmas = abs(signals[UNREST]) if forecast.far > 5 * series.quantum else 0.0
+    sigmas = max(abs(signals[UNREST]), abs(signals[DRIFT])) if forecast.far > 5 * series.quantum else 0.0
     for k in range(RAW):
         sigmas = max(sigmas, abs(signals[k]))
     return float(sigmas / _CHANCE)
