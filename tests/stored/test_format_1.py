@@ -98,6 +98,8 @@ def test_a_folder_that_a_replay_left(tmp_path, cli):
     alerts = cli("replay", rows, "--config", config, "--state", state, "--scores", scores, "--alerts", "-")
     rebuilt = {"sums" if name == "auto" else name for name in REBUILT}
     assert_same_scores(pd.read_csv(scores), "replayed", rebuilt)
+    after_the_spike = pd.read_csv(scores).query("monitor == 'sums'")[3:]
+    assert (after_the_spike.upper - after_the_spike.lower).max() < 30
     rebuilt.add("novelty")  # it fires when the sums, which mute it, resolve
     assert [alert["status"] for alert in alerts.lines if alert["monitor"] == "novelty"] == [
         "firing",

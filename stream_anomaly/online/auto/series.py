@@ -12,6 +12,7 @@ YOUNG = 20  # points up to which a series keeps out of its large `history` array
 LARGEST = 1e30  # units; float32 holds it, and float64 its square
 _KIND_POINTS = 200  # over which the kind of the values is averaged
 _RARELY = 0.1
+_FIRST_TOTALS = 4  # too few to tell whether they are regular, since the first may be partial
 
 SERIES = layout(
     points=int,  # before the current one
@@ -69,7 +70,7 @@ def observe(series: Record, time: int, step: int, value: float, weight: float, t
         series.last_events = weight
         # A sum of so many readings doesn't vary by whole readings, as one of random events does.
         amount = series.typical / series.events if series.typical and series.events else 0.0
-        amount *= series.regular < 0.5 and series.weighed > 1
+        amount *= series.regular < 0.5 and series.weighed > _FIRST_TOTALS
         series.quantum = max(amount, (series.fractional < _RARELY) / unit)
     else:
         series.quantum = (series.fractional < _RARELY) / unit

@@ -281,6 +281,8 @@ def _add_weekday(
                 difference / max(count, 1.0), chance / (0.55 + 0.3 * max(count, 1.0))
             )
             own = max(chance, uncertainty * spreads[slot])
+            if own:  # the more a weekday differs from the daily shape, the less that says about its detail
+                own /= 1 + 0.05 * (broad - daily[slot]) ** 2 / own
             is_closed = not signed and size > enough and size + difference < 0.02 * size
             seasons.shape[slot] = weekly[slot] if is_closed else broad + shrunk(weekly[slot] - broad, 2 * own)
 
