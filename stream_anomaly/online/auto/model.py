@@ -93,10 +93,19 @@ def _layer(weights: Singles, inputs: Singles, out: Singles) -> Singles:
     count, width = weights.shape[0] - 1, weights.shape[1]
     for j in range(width):
         out[j] = weights[count, j]
-    for i in range(count):
-        own = inputs[i]
-        for j in range(width if own else 0):
-            out[j] += own * weights[i, j]
+    for i in range(0, count - count % 4, 4):  # four at a time, so that the sums are stored less often
+        a, b, c, d = inputs[i], inputs[i + 1], inputs[i + 2], inputs[i + 3]
+        for j in range(width):
+            out[j] = (
+                out[j]
+                + a * weights[i, j]
+                + b * weights[i + 1, j]
+                + c * weights[i + 2, j]
+                + d * weights[i + 3, j]
+            )
+    for i in range(count - count % 4, count):
+        for j in range(width):
+            out[j] += inputs[i] * weights[i, j]
     return out[:width]
 
 

@@ -199,9 +199,12 @@ def plan(seasons: Record, history: Record, series: Record, noise: Record, level:
     seasons.levels[seasons.day % _LEVELS] = seasons.mean if seasons.day >= 3 and known == slots else np.nan
     for day in range(3 if seasons.day == 3 else 0):
         seasons.levels[day] = seasons.levels[3]
-    weeks = 0
+    weeks, growth = 0, _growth(seasons, series.signed)
     for slot in range(slots):
-        count, weekly[slot] = _gather_weeks(seasons, history, series.signed, slot), seasons.daily[slot]
+        count, weekly[slot] = (
+            _gather_weeks(seasons, history, growth, series.signed, slot),
+            seasons.daily[slot],
+        )
         if count:
             weekly[slot] = _robust_mean(seasons.found, count, weekly[slot], spread[slot])[0]
         weeks = max(weeks, count)
@@ -232,25 +235,29 @@ def _gather_days(seasons: Record, history: Record, slot: int) -> int:
 
 
 @kernel
-def _gather_weeks(seasons: Record, history: Record, signed: bool, slot: int) -> int:
+def _growth(seasons: Record, signed: bool) -> Floats:
+    """The factor and the offset that move each earlier week to this week's level."""
+    growth = np.empty((_WEEKS, 2))
+    for week in range(_WEEKS):
+        then = seasons.levels[(seasons.day - 7 * (week + 1)) % _LEVELS]
+        scales = not signed and then > 0 and seasons.mean > 0
+        growth[week, 0] = min(seasons.mean / then, _MOST_GROWTH) if scales else 1.0
+        growth[week, 1] = seasons.mean - then if signed and then == then else 0.0
+    return growth
+
+
+@kernel
+def _gather_weeks(seasons: Record, history: Record, growth: Floats, signed: bool, slot: int) -> int:
     """The same weekday in earlier weeks, each moved to this week's level. Returns how many there are."""
     found, count = seasons.found, 0
     weekday = (seasons.first_day + seasons.day + 3) % 7
-    for week in range(1, _WEEKS + 1):
-        row = seasons.rows[2 * _DAYS + week]
+    for week in range(_WEEKS):
+        row = seasons.rows[2 * _DAYS + 1 + week]
         if row < 0:
             break
-        earlier, then = (
-            slot_at(seasons, history, row + slot),
-            seasons.levels[(seasons.day - 7 * week) % _LEVELS],
-        )
+        earlier = slot_at(seasons, history, row + slot)
         if earlier.filled:
-            value = float(earlier.mean)
-            if signed and then == then:
-                value += seasons.mean - then
-            elif then > 0 and seasons.mean > 0:
-                value *= min(seasons.mean / then, _MOST_GROWTH)
-            count = _insert(found, count, value)
+            count = _insert(found, count, earlier.mean * growth[week, 0] + growth[week, 1])
     if weekday == _SUNDAY and 0 < seasons.day < 7:  # the first Saturday speaks for its Sunday
         earlier = slot_at(seasons, history, seasons.rows[1] + slot)
         count = _insert(found, 0, float(earlier.mean)) if earlier.filled else 0
