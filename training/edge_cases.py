@@ -5,7 +5,7 @@ from numpy.random import Generator
 
 from stream_anomaly.points import Floats
 from training.backgrounds import outdoors
-from training.rhythms import Clock, clock, drift, spread
+from training.rhythms import Clock, clock, day_shape, drift, spread
 
 Labelled = tuple[Clock, Floats, Floats]  # the values and their labels
 
@@ -154,6 +154,25 @@ def gradual(random: Generator) -> Labelled:
         plain = np.flatnonzero((sigmas < np.abs(change)) & (np.abs(change) < 1.6 * sigmas))
         label[plain[plain < first + a_day // 2]] = 1
     return own, level * (1 + depth * wave) + change + random.normal(size=len(wave)), label
+
+
+def lost_day(random: Generator) -> Labelled:
+    """Busy traffic fails to rise, or sinks within hours. That is plain even beside the first days' errors."""
+    step = random.choice([1, 1, 1, 2, 5, 15, 60])
+    own = Clock(
+        np.arange(random.integers(1440 // step), int(spread(random, 5, 16)) * 1440 // step) * step / 1440,
+        step,
+    )
+    night, peak = spread(random, 20, 5000), spread(random, 1.5, 10) * day_shape(random, own.hour)
+    since = (own.days - int(own.days[-1])) * 24 - random.uniform(0, 10)
+    lost = random.uniform(0.5, 1) * np.clip(since / spread(random, 0.5, 5), 0, 1)
+    mean = night * (1 + peak)
+    lost *= night * peak if random.random() < 0.7 else 0.9 * mean
+    jitter, label = spread(random, 0.002, 0.04), np.where((own.age < 3) | (since > 0), np.nan, 0)
+    plain = np.flatnonzero((lost > 0.4 * mean) & (lost > 7 * np.sqrt(mean + (jitter * mean) ** 2)))
+    for rows in np.array_split(plain, 3):
+        label[rows[: max(len(rows) // 2, 3)]] = 1
+    return own, random.poisson((mean - lost) * np.exp(jitter * random.normal(size=len(mean)))) * 1.0, label
 
 
 def lost_hours(random: Generator) -> Labelled:
@@ -310,4 +329,5 @@ CASES = {
     job: 400,
     first_errors: 120,
     lost_hours: 500,
+    lost_day: 900,
 }

@@ -43,6 +43,7 @@ WEIGHTS = {
     "latency": (1, 1),
     "outdoors": (1.5, 5),
     "lost_hours": (6, 5),
+    "lost_day": (5, 2),
     "revenue": (1, 14),
     **dict.fromkeys(("steady", "constant", "first_errors", "restless"), (5, 2)),
     **dict.fromkeys(("slide", "slow", "gradual"), (2, 2)),

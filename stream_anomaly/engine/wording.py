@@ -103,6 +103,8 @@ def number(value: float, beside: float = 0, is_share: bool = False) -> str:
     """Three digits, or as many as it takes to show a difference of `beside`."""
     if is_share:
         return f"{number(100 * value, 100 * beside)}%"
+    if abs(value) < min(1e-6, 1e-3 * abs(beside)):  # what is left of a forecast that fades towards 0
+        return "0"
     if not value or not 1e-6 <= abs(value) < 1e15:
         return f"{value + 0:.3g}"
     finest = min(abs(value), 10 * abs(beside) or math.inf)

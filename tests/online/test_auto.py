@@ -222,6 +222,19 @@ def test_a_spike_among_zeros_has_no_echo_and_its_repeat_fires(size):
     assert fired(values) == [2000, 15000]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rate_of_rare_events_is_judged_as_their_count(seed):
+    events = np.random.default_rng(seed).poisson(0.02, 3 * DAY)
+    events[4000] = 12
+    assert fired(events / 270)[-1:] == fired(events)[-1:] == [4000] and len(fired(events / 270)) <= 2
+
+
+def test_a_forecast_that_has_faded_to_nothing_is_worded_as_0():
+    values = np.zeros(2 * DAY)
+    values[[30, 2000]] = 0.001, 0.37
+    assert firing(detect(values)).message.tolist() == ["value rose to 0.37; about 0 is usual"]
+
+
 @pytest.mark.parametrize("zeros", [500, 5000])
 def test_a_first_burst_of_errors_fires(zeros):
     assert fired(np.r_[np.zeros(zeros), 11, np.zeros(20)]) == [zeros]
@@ -387,6 +400,18 @@ def test_a_fall_by_most_for_an_hour_fires_among_few_events(seed):
     assert [start <= own < start + 60 for own in fired(np.random.default_rng(seed).poisson(rate))][-1:] == [
         True
     ]
+
+
+def test_a_morning_that_fails_to_come_fires_in_the_first_week():
+    hour = np.arange(DAY) / 60
+    office = 100 + 500 * np.sin((hour - 7) / 12 * np.pi).clip(0)
+    caught = [
+        fired(np.random.default_rng(seed).poisson(np.r_[np.tile(office, days), np.full(DAY // 2, 100)]))[-1:]
+        > [days * DAY]
+        for days in (4, 5, 6)
+        for seed in range(4)
+    ]
+    assert all(caught)
 
 
 def test_a_slide_over_three_days_fires():

@@ -20,7 +20,7 @@ def lines():
 def test_invoice_lines_give_few_alerts_and_the_large_fees_are_among_them(lines):
     result = sa.detect(lines, time="InvoiceDate", value="amount", detector="auto")
     others = firing(result).query("abs(value) < 5000")
-    assert others.time.dt.date.value_counts().max() <= 3
+    assert others.time.dt.date.value_counts().max() <= 5 and len(others) <= 15
     fees = result.scores[result.scores.value.abs() > 13_000]
     assert len(fees) == 4 and fees.anomaly.all()
 

@@ -12,6 +12,7 @@ YOUNG = 20  # points up to which a series keeps out of its large `history` array
 LARGEST = 1e30  # units; float32 holds it, and float64 its square
 _KIND_POINTS = 200  # over which the kind of the values is averaged
 _RARELY = 0.1
+_RAREST_EVENT = 2000  # points; what is rarer may be an incident each time
 _FIRST_TOTALS = 4  # too few to tell whether they are regular, since the first may be partial
 
 SERIES = layout(
@@ -28,6 +29,8 @@ SERIES = layout(
     nonzero=int,
     fractional=float,  # the share of the values other than 0 that aren't whole
     uneven=float,  # the same for value x weight
+    least=float,  # the smallest size of a value other than 0
+    off_grid=float,  # the share of those values that are no multiple of it
     typical=float,  # the mean size of a value
     weighed=int,  # points whose weight is known
     events=float,  # the mean number behind a point
@@ -51,10 +54,13 @@ def observe(series: Record, time: int, step: int, value: float, weight: float, t
     if value:
         if not series.nonzero:
             series.unit = 2.0 ** min(max(np.floor(math.log2(abs(value))), -1000.0), 900.0)
+            series.least = abs(value)
         series.nonzero += 1
         rate, total = 1 / min(series.nonzero, _KIND_POINTS), value * weight
         series.fractional += rate * ((value != np.floor(value)) - series.fractional)
         series.uneven += rate * ((abs(total - np.rint(total)) > 1e-9 * abs(total)) - series.uneven)
+        events, series.least = value / series.least, min(series.least, abs(value))
+        series.off_grid += rate * ((abs(events - np.rint(events)) > 1e-3) - series.off_grid)
     unit = series.unit or 1.0
     series.value = min(max(value / unit, -LARGEST), LARGEST)
     series.weight = 1.0 if totals else weight
@@ -72,8 +78,17 @@ def observe(series: Record, time: int, step: int, value: float, weight: float, t
         amount = series.typical / series.events if series.typical and series.events else 0.0
         amount *= series.regular < 0.5 and series.weighed > _FIRST_TOTALS
         series.quantum = max(amount, (series.fractional < _RARELY) / unit)
+    elif series.fractional < _RARELY:
+        series.quantum = 1 / unit
     else:
-        series.quantum = (series.fractional < _RARELY) / unit
+        series.quantum = _is_rate_of_rare_events(series) * series.least / unit
+
+
+@inline
+def _is_rate_of_rare_events(series: Record) -> bool:
+    """Mostly 0, and now and then a multiple of one fraction: a count in another unit."""
+    recurs = series.nonzero > 1 + series.points / _RAREST_EVENT
+    return bool(recurs and series.off_grid < _RARELY and 2 * series.typical * series.unit < series.least < 1)
 
 
 @inline
