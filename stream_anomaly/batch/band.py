@@ -6,9 +6,11 @@ import numpy as np
 
 from stream_anomaly.batch.inputs import column
 from stream_anomaly.batch.result import Result
+from stream_anomaly.errors import InputError
 from stream_anomaly.points import Floats
 
 MAD_TO_SIGMA = 1.4826
+_LEAST_SPREAD = 1e-150  # squares of smaller differences underflow
 
 
 def ratio(distance: Any, scale: Any) -> Floats:
@@ -56,4 +58,7 @@ def mean_and_sd(values: Floats) -> tuple[Any, Any]:
     shift = np.sort(values[:9], axis=0)[min(len(values), 9) // 2]
     centred = values - shift
     centred -= (mean := centred.mean(axis=0))
-    return shift + mean, np.sqrt(np.square(centred, out=centred).sum(axis=0) / (len(values) - 1))
+    sd = np.sqrt(np.square(centred, out=centred).sum(axis=0) / (len(values) - 1))
+    if (tiny := sd < _LEAST_SPREAD).any() and (tiny & (values != shift)).any():
+        raise InputError(f"a column's values differ by less than {_LEAST_SPREAD:g}; take their logarithms")
+    return shift + mean, sd

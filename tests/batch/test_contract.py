@@ -118,6 +118,13 @@ def test_bad_input_is_explained(name):
         run(name, x)
 
 
+@pytest.mark.parametrize("name", ["zscore", "grubbs", "mahalanobis", "mcd", "lof"])
+def test_values_too_small_to_square_are_refused(name):
+    likelihoods = np.random.default_rng(0).uniform(size=100) * 1e-200
+    with pytest.raises(InputError, match="take their logarithms"):
+        run(name, likelihoods)
+
+
 def test_parameters_are_checked_without_data():
     assert batch.find_method("Robust-Z").check({"threshold": "2.5"})["threshold"] == 2.5
     with pytest.raises(InputError, match="k: Input should be greater than or equal to 1"):
