@@ -499,3 +499,12 @@ def test_a_large_departure_in_the_learning_period_is_noted(value):
 def test_a_bad_new_normal_after_is_refused(options, words):
     with pytest.raises(sa.InputError, match=words):
         sa.detect(series(noise(100)), **options)
+
+
+@pytest.mark.parametrize("level", [-2, 0, 2])
+@pytest.mark.parametrize("step", ["1min", "1h", "1D"])
+def test_a_series_that_crosses_zero_is_judged_by_its_noise_and_not_by_its_level(step, level):
+    size = {"1min": 14 * DAY, "1h": 1500, "1D": 400}[step]
+    values, up, down = noise(size, level, 1, 3), size // 2, size - 10
+    values[up], values[down] = level + 9, level - 9
+    assert fired(values, step) == [up, down]

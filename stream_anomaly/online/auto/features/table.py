@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_anomaly.durations import DAY, SECOND
-from stream_anomaly.jit import kernel
+from stream_anomaly.jit import inline, kernel
 from stream_anomaly.online.auto.features.extremes import KINDS, share_beyond
 from stream_anomaly.online.auto.features.maxima import BINS, height, place_of, reached
 from stream_anomaly.online.auto.features.past import high
@@ -15,6 +15,7 @@ from stream_anomaly.online.seen import ends
 from stream_anomaly.online.unseen import NAMES as UNSEEN_NAMES
 
 RAISES, LOWERS, EITHER = 1, -1, 0
+_SIGNED_LEVEL = 30.0  # sigmas
 
 
 class Feature(NamedTuple):
@@ -140,7 +141,8 @@ def _describe_point(row: Record, own: Record, history: Record) -> None:
     row.moved = sign * past.views[1] / (max(abs(near), abs(far)) + sigma)
     for i, k in enumerate((0, 2, 3)):
         window = own.residuals.windows[k]
-        row.ratio[i] = sign * window.residual / (abs(window.expected) + sigma * window.weight)
+        noise = sigma * window.weight
+        row.ratio[i] = sign * window.residual / (_level(series, window.expected, noise) + noise)
     row.over_clock = near / (sigma * max(forecast.seasons.ever[side], 3.0))
     row.zero = own.outage.evidence
     row.shift_points = shift.points if shift.sign else -1
@@ -164,14 +166,18 @@ def _describe_series(row: Record, own: Record, history: Record) -> None:
     row.blocks, row.days = min(past.blocks, 400), min(series.age / DAY, 60.0)
     row.interval = round(np.log(min(max(series.interval / SECOND, 60.0), 86_400.0)))
     row.seasonality, row.gain, row.proportion = forecast.seasonality, forecast.gain, series.proportion
-    row.noise = (forecast.far_variance / (forecast.far**2 + forecast.far_variance)) ** 0.5
-    row.dispersion = (
-        min(forecast.far_variance / (series.quantum * abs(forecast.far) + 1e-12), 1e3)
-        if series.quantum
-        else 1e3
-    )
+    variance = forecast.far_variance
+    level = _level(series, forecast.far, variance**0.5)
+    row.noise = (variance / (level**2 + variance)) ** 0.5
+    row.dispersion = min(variance / (series.quantum * level + 1e-12), 1e3) if series.quantum else 1e3
     row.wander = own.residuals.spread / forecast.far_variance**0.5
     for i, k in enumerate((STEP, 3)):
         maxima = history.maxima[k, past.side]
         row.heaviness[i] = height(maxima, 0.03 * past.total) / height(maxima, 0.5 * past.total)
     row.repeats, row.weight = forecast.noise.repeats, series.weight / series.mean_weight
+
+
+@inline
+def _level(series: Record, expected: float, sigma: float) -> float:
+    """What shares are taken of. Zero is no bound for a signed series, so being near it must not matter."""
+    return float(max(abs(expected), _SIGNED_LEVEL * sigma * series.signed))
