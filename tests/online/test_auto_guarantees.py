@@ -134,3 +134,17 @@ def test_a_larger_departure_scores_more(seed, sign):
         Auto().update(np.append(values, 1000 + sign * size)).score[-1] for size in 40 * 1.5 ** np.arange(8)
     ]
     assert (np.diff(scores) > 0).all() and scores[0] < 1 < scores[3] and scores[-1] > 2
+
+
+def test_a_day_without_orders_fires_though_refunds_have_made_sums_negative(seed):
+    random, hours = (
+        np.random.default_rng(seed),
+        pd.date_range("2026-01-05", periods=42 * 24, freq="h", tz="UTC"),
+    )
+    lost = hours.floor("D") == hours[-48]
+    orders = random.poisson(10 - 8 * np.cos(hours.hour / 24 * 2 * np.pi)) * ~lost
+    amounts = random.lognormal(3, 1.1, orders.sum()) * np.where(random.random(orders.sum()) < 0.04, -1, 1)
+    events = pd.DataFrame({"time": hours.repeat(orders), "amount": amounts})
+    scores = sa.detect(events, time="time", value="amount", every="1h", agg="sum").scores
+    assert (scores.value < 0).any()
+    assert scores.anomaly[scores.time.isin(hours[lost][14:])].tolist() == [True] * 10

@@ -38,7 +38,7 @@ def watch_zeros(outage: Record, series: Record, forecast: Record, spread: float)
     if not is_zero:
         outage.outages += is_out(outage)
         outage.evidence = 0.0
-    if series.signed or not least * 2**_LEVELS > 4 * series.typical > 0:
+    if (series.signed and not series.totals) or not least * 2**_LEVELS > 4 * series.typical > 0:
         outage.run *= is_zero
         return
     level = max(2 - math.frexp(least / series.typical)[1], 0) if forecast.seasonality > 0.2 else 2

@@ -25,6 +25,7 @@ SERIES = layout(
     unit=float,  # a power of two near the first value that wasn't 0
     signed=bool,  # whether a value has been negative
     above_one=bool,
+    totals=bool,  # whether values are counts or sums of events
     proportion=bool,  # whether values are the share of their events that had some outcome
     nonzero=int,
     fractional=float,  # the share of the values other than 0 that aren't whole
@@ -51,6 +52,7 @@ def observe(series: Record, time: int, step: int, value: float, weight: float, t
     series.interval = series.step or (max(series.age / series.points, SECOND) if series.points else DAY)
     series.signed |= value < 0
     series.above_one |= value > 1
+    series.totals = totals
     if value:
         if not series.nonzero:
             series.unit = 2.0 ** min(max(np.floor(math.log2(abs(value))), -1000.0), 900.0)
@@ -89,6 +91,12 @@ def _is_rate_of_rare_events(series: Record) -> bool:
     """Mostly 0, and now and then a multiple of one fraction: a count in another unit."""
     recurs = series.nonzero > 1 + series.points / _RAREST_EVENT
     return bool(recurs and series.off_grid < _RARELY and 2 * series.typical * series.unit < series.least < 1)
+
+
+@inline
+def has_true_zero(series: Record) -> bool:
+    """Whether 0 means nothing at all: so for amounts and their sums despite refunds, but not for degrees."""
+    return bool(not series.signed or series.totals or not series.step)
 
 
 @inline

@@ -10,12 +10,13 @@ from stream_anomaly.online.auto.features.extremes import KINDS, share_beyond
 from stream_anomaly.online.auto.features.maxima import BINS, height, place_of, reached
 from stream_anomaly.online.auto.features.past import high
 from stream_anomaly.online.auto.features.residuals import COUNT, NAMES, STEP, UNREST
+from stream_anomaly.online.auto.series import has_true_zero
 from stream_anomaly.online.records import Record
 from stream_anomaly.online.seen import ends
 from stream_anomaly.online.unseen import NAMES as UNSEEN_NAMES
 
 RAISES, LOWERS, EITHER = 1, -1, 0
-_SIGNED_LEVEL = 30.0  # sigmas
+_LEAST_LEVEL = 30.0  # sigmas; the model knows series with this little noise well
 
 
 class Feature(NamedTuple):
@@ -179,5 +180,5 @@ def _describe_series(row: Record, own: Record, history: Record) -> None:
 
 @inline
 def _level(series: Record, expected: float, sigma: float) -> float:
-    """What shares are taken of. Zero is no bound for a signed series, so being near it must not matter."""
-    return float(max(abs(expected), _SIGNED_LEVEL * sigma * series.signed))
+    """What shares are taken of. Without a true zero, being near 0 must not matter."""
+    return float(max(abs(expected), 0.0 if has_true_zero(series) else _LEAST_LEVEL * sigma))
