@@ -167,11 +167,11 @@ def _describe_series(row: Record, own: Record, history: Record) -> None:
     row.blocks, row.days = min(past.blocks, 400), min(series.age / DAY, 60.0)
     row.interval = round(np.log(min(max(series.interval / SECOND, 60.0), 86_400.0)))
     row.seasonality, row.gain, row.proportion = forecast.seasonality, forecast.gain, series.proportion
-    variance = forecast.far_variance
-    level = _level(series, forecast.far, variance**0.5)
+    variance, sigma = forecast.far_variance, forecast.far_variance**0.5
+    level = _level(series, forecast.far, sigma)
     row.noise = (variance / (level**2 + variance)) ** 0.5
     row.dispersion = min(variance / (series.quantum * level + 1e-12), 1e3) if series.quantum else 1e3
-    row.wander = own.residuals.spread / forecast.far_variance**0.5
+    row.wander = own.residuals.spread / sigma
     for i, k in enumerate((STEP, 3)):
         maxima = history.maxima[k, past.side]
         row.heaviness[i] = height(maxima, 0.03 * past.total) / height(maxima, 0.5 * past.total)
